@@ -1,0 +1,1 @@
+"""Reproduce the tables of detection papers, and report measured beside claimed."""

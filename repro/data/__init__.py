@@ -1,0 +1,1 @@
+"""Datasets: readers, one in-memory form, and the image cache."""

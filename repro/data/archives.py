@@ -1,0 +1,91 @@
+"""Unpacking zip archives, safely and whole or not at all."""
+
+import shutil
+import zlib
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+from zipfile import BadZipFile, ZipFile, ZipInfo
+
+from filelock import FileLock
+
+from repro.errors import InputError
+from repro.files import building, digest, is_clutter, remove_drafts, require_space
+from repro.progress import track
+
+MAX_UNPACKED_BYTES = 200 * 2**30
+MAX_MEMBERS = 2_000_000
+MAX_EXPANSION = 200  # images hardly compress, and labels about ten times
+_ALWAYS_ALLOWED_BYTES = 2**28
+
+AskPassword = Callable[[Path], str]
+
+
+def unpacked(path: Path, folder: Path, ask_password: AskPassword | None = None) -> str:
+    """Where to read a source: in place or, for a zip, unpacked below a dataset's folder."""
+    path = path.expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"there is no {path}.")
+    if path.is_dir() or path.suffix.lower() != ".zip":
+        return str(path)
+    try:
+        with ZipFile(path) as archive:
+            members = checked_members(archive, MAX_UNPACKED_BYTES)
+            content = digest([(member.filename, member.CRC) for member in members])
+            # The archive's name is kept, since it may be all that names the split.
+            location = Path("unpacked", content, path.stem)
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / ".unpack.lock"):
+                if not (folder / location).is_dir():
+                    _extract(archive, members, folder / location, ask_password)
+    except (BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise InputError(
+            f"cannot unpack {path}: {error}. Get the file again, or unpack it yourself and pass "
+            "the folder."
+        ) from None
+    return location.as_posix()
+
+
+def checked_members(archive: ZipFile, limit: int) -> list[ZipInfo]:
+    """The files of an archive, which is refused if a path escapes or it unpacks to too much."""
+    listed = archive.infolist()
+    if len(listed) > MAX_MEMBERS:
+        raise InputError(f"{archive.filename} has over {MAX_MEMBERS:,} files, which is the limit.")
+    members = []
+    for member in listed:
+        name = PureWindowsPath(member.filename)  # which reads both kinds of slash
+        if name.anchor or ".." in name.parts:
+            raise InputError(f"{archive.filename} is refused: '{member.filename}' leads outside.")
+        if not member.is_dir() and not any(map(is_clutter, name.parts)):
+            members.append(member)
+    size = sum(member.file_size for member in members)
+    packed = Path(str(archive.filename)).stat().st_size
+    limit = min(limit, max(MAX_EXPANSION * packed, _ALWAYS_ALLOWED_BYTES))
+    if size > limit:
+        raise InputError(
+            f"{archive.filename} is refused: it unpacks to {size:,} bytes, and the limit for an "
+            f"archive of its size is {limit:,}. If you trust it, unpack it and pass the folder."
+        )
+    return members
+
+
+def _extract(
+    archive: ZipFile, members: list[ZipInfo], target: Path, ask_password: AskPassword | None
+) -> None:
+    path = Path(str(archive.filename))
+    if any(member.flag_bits & 1 for member in members):
+        if ask_password is None:
+            raise InputError(f"{path} has a password. Unpack it yourself and pass the folder.")
+        archive.setpassword(ask_password(path).encode())
+    remove_drafts(target.parent)
+    with building(target) as draft:
+        require_space(draft, sum(member.file_size for member in members), f"Unpacking {path.name}")
+        for member in track(members, f"Unpacking {path.name}", len(members)):
+            file = draft.joinpath(*PureWindowsPath(member.filename).parts)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with archive.open(member) as source, file.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+            except RuntimeError as error:
+                if isinstance(error, NotImplementedError):
+                    raise
+                raise InputError(f"that is not the password of {path}.") from None

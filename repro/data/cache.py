@@ -1,0 +1,59 @@
+"""Images decoded and scaled once, in one memory-mapped file that all runs share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from filelock import FileLock
+
+from repro.arrays import Array
+from repro.data.images import in_threads, read_image
+from repro.data.split import Split
+from repro.files import remove_drafts, require_space, writing
+from repro.progress import track
+
+
+@dataclass(frozen=True)
+class ScaledImages:
+    """A split's images with their long side at the network's input size."""
+
+    split: Split
+    imgsz: int
+    sizes: Array  # (images, 2): width, height
+    starts: Array  # (images + 1,): offsets into pixels
+    pixels: Array  # flat uint8 RGB
+
+    @property
+    def gains(self) -> Array:
+        """(images, 4): what the corners of a box in original pixels are multiplied by."""
+        return np.tile(self.sizes / self.split.sizes, 2)
+
+
+def scaled_sizes(sizes: Array, imgsz: int) -> Array:
+    """Sizes with the long side at `imgsz`, rounded as ultralytics rounds them."""
+    scaled = np.ceil(sizes * (imgsz / sizes.max(axis=1, keepdims=True)))
+    return np.minimum(scaled, imgsz).astype(np.int64)
+
+
+def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
+    """Map a split's cache, building it first if need be."""
+    sizes = scaled_sizes(split.sizes, imgsz)
+    starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * 3)])
+    path = folder / f"{split.fingerprint}-{imgsz}.rgb"
+
+    def scale(index: int) -> Array:
+        size = tuple(sizes[index].tolist())
+        return cv2.resize(read_image(split.path(index)), size, interpolation=cv2.INTER_LINEAR)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        if not path.is_file() or path.stat().st_size != starts[-1]:
+            remove_drafts(folder)
+            require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
+            with writing(path) as file:
+                images = in_threads(scale, range(len(split)))
+                for image in track(images, f"Caching {split.name}", len(split)):
+                    file.write(image.data)
+    # Copy-on-write only because torch wants writable memory; nothing writes.
+    return ScaledImages(split, imgsz, sizes, starts, np.memmap(path, np.uint8, mode="c"))

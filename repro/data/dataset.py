@@ -1,0 +1,189 @@
+"""A converted dataset in the workspace. Its images stay where the source has them."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from shlex import quote
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from repro.data.manifest import manifests
+from repro.data.split import Split
+from repro.errors import InputError, unknown
+from repro.files import digest, is_clutter
+from repro.schema import Strict, read_stored
+
+INDEX = "dataset.json"
+
+
+class Draw(Strict):
+    """A slice of a split's images, in the shuffled order that a seed gives them."""
+
+    seed: int
+    start: int = 0
+    stop: int | None = None
+
+
+class Source(Strict):
+    """Where a split is read from, and how, so that it can be read again."""
+
+    path: str  # absolute, or relative to the dataset's folder
+    layout: str
+    part: str  # the split's name in the source
+    classes: list[str] | None = None  # those picked, in order
+    manifest: str | None = None  # of the published dataset that this is
+    draws: list[Draw] = Field(default_factory=list)
+
+
+class SplitEntry(Strict):
+    """One converted split."""
+
+    source: Source
+    watched: list[str]  # the folders and files that were read, relative to the source
+    stamp: str  # of their names, sizes and times
+    fingerprint: str
+    images: int
+    objects: int
+
+
+class Index(Strict):
+    """`dataset.json`. It is written last, so a dataset that has one is complete."""
+
+    format: int = 1
+    origin: Literal["published", "own", "generated"]
+    subset_of: str | None = None
+    classes: list[str] = Field(default_factory=list)
+    category_ids: list[int] | None = None  # of the classes, in a COCO source
+    train: str = "train"
+    val: str = "val"
+    splits: dict[str, SplitEntry] = Field(default_factory=dict)
+
+
+class DataUsed(Strict):
+    """What a run records of its data."""
+
+    name: str
+    fingerprint: str
+    classes: list[str]
+    train: str
+    val: str
+    train_images: int
+    val_images: int
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    index: Index
+
+    @classmethod
+    def read(cls, folder: Path) -> "Dataset":
+        return cls(folder, read_stored(folder / INDEX, Index))
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.folder / "image-cache"
+
+    def entry(self, split: str) -> SplitEntry:
+        if split not in self.index.splits:
+            problem = unknown("split", split, self.index.splits)
+            raise InputError(f"dataset {self.name}: {problem}")
+        return self.index.splits[split]
+
+    def split(self, name: str) -> Split:
+        """Load a split's labels."""
+        entry = self.entry(name)
+        with np.load(labels_path(self.folder, entry.fingerprint, name)) as stored:
+            arrays = {key: stored[key] for key in ("sizes", "image", "boxes", "label", "kind")}
+            return Split(
+                name=name,
+                classes=self.index.classes,
+                fingerprint=entry.fingerprint,
+                root=self.folder / entry.source.path,
+                files=stored["files"].tolist(),
+                image_ids=stored["image_ids"].tolist(),
+                category_ids=self.index.category_ids,
+                **arrays,
+            )
+
+    def caveat(self, *splits: str) -> str | None:
+        """How these splits fall short of the published ones, for every place that shows them."""
+        if self.index.origin == "generated":
+            return "generated scenes"
+        if self.index.subset_of:
+            return f"seeded subset of {self.index.subset_of}"
+        if self.index.origin == "own":
+            held_out = any(self.entry(name).source.draws for name in splits)
+            return "val is a seeded share of the training images" if held_out else None
+        gaps = []
+        for name in splits:
+            ours, published = self.entry(name), manifests()[self.name].splits.get(name)
+            if published and ours.images != published.images:
+                gaps.append(f"{name} has {ours.images:,} of {published.images:,} images")
+            elif published and published.objects not in (None, ours.objects):
+                gaps.append(f"{name} has {ours.objects:,} of {published.objects:,} objects")
+        return f"partial copy: {', '.join(gaps)}" if gaps else None
+
+    def for_training(self) -> DataUsed:
+        """Describe the training and validation splits, which must both be there."""
+        names = (self.index.train, self.index.val)
+        if missing := [name for name in names if name not in self.index.splits]:
+            mend = f"Get the rest with: repro data fetch {self.name}"
+            if self.index.origin != "published":
+                source = next(iter(self.index.splits.values())).source
+                picked = f" --classes {quote(','.join(source.classes))}" if source.classes else ""
+                mend = (
+                    f"Hold out a seeded tenth for validation with: repro data add {self.name} "
+                    f"--from {quote(str(self.folder / source.path))}{picked} --holdout 0.1"
+                )
+            raise InputError(
+                f"training needs a {' and a '.join(missing)} split, and {self.name} has only: "
+                f"{', '.join(self.index.splits)}. {mend}"
+            )
+        train, val = map(self.entry, names)
+        for name, entry in zip(names, (train, val), strict=True):
+            if not entry.objects:
+                raise InputError(f"the {name} split of {self.name} has no objects.")
+        return DataUsed(
+            name=self.name,
+            fingerprint=digest([train.fingerprint, val.fingerprint]),
+            classes=self.index.classes,
+            train=self.index.train,
+            val=self.index.val,
+            train_images=train.images,
+            val_images=val.images,
+            caveat=self.caveat(*names),
+        )
+
+
+def stamp(root: Path, watched: Iterable[str]) -> str:
+    """A digest that changes when a watched file, or one in a watched folder, does."""
+    listing = []
+    for name in watched:
+        path = Path(os.path.normpath(root / name))
+        if path.is_dir():
+            with os.scandir(path) as entries:
+                files = [(e.name, e.stat()) for e in entries if e.is_file()]
+        else:
+            files = [(name, path.stat())] if path.exists() else []
+        listing.append(
+            sorted(
+                (file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                for file, status in files
+                if file == name or not (is_clutter(file) or file == INDEX)
+            )
+        )
+    return digest(listing)
+
+
+def labels_path(folder: Path, fingerprint: str, split: str) -> Path:
+    """Where a split's arrays are kept."""
+    return folder / "converted" / f"{split}-{fingerprint}.npz"

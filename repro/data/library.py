@@ -1,0 +1,79 @@
+"""The datasets of a workspace: finding and opening them."""
+
+import re
+from pathlib import Path
+
+from filelock import FileLock
+
+from repro.data.dataset import INDEX, Dataset, Index, Source, labels_path, stamp
+from repro.data.manifest import manifests
+from repro.errors import InputError, unknown
+from repro.files import building
+from repro.progress import notice
+
+SMOKE = "smoke"
+
+
+class MissingDatasetError(InputError):
+    """A published dataset has not been fetched yet."""
+
+
+def dataset_folder(home: Path, name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.endswith(".yaml"):
+        raise InputError(f"'{name}' cannot name a dataset. Use letters, digits, '-', '_' and '.'.")
+    return home / "datasets" / name
+
+
+def dataset_names(home: Path) -> list[str]:
+    """The datasets that are ready in a workspace."""
+    return sorted(path.parent.name for path in (home / "datasets").glob(f"*/{INDEX}"))
+
+
+def open_dataset(home: Path, name: str) -> Dataset:
+    """A dataset as its source is now: converted again first, if that has changed."""
+    folder = dataset_folder(home, name)
+    if (folder / INDEX).is_file():
+        return _refreshed(Dataset.read(folder))
+    if name == SMOKE:
+        return _generate(folder)
+    if name in manifests():
+        by_hand = " --from PATH" if manifests()[name].by_hand else ""
+        raise MissingDatasetError(
+            f"{name} is not in {folder.parent} yet. Get it with: repro data fetch {name}{by_hand}"
+        )
+    problem = unknown("dataset", name, [*dataset_names(home), *manifests(), SMOKE])
+    raise InputError(f"{problem} Or add it with: repro data add {name} --from PATH")
+
+
+def _refreshed(dataset: Dataset) -> Dataset:
+    folder, stale = dataset.folder, False
+    for name, entry in dataset.index.splits.items():
+        root = folder / entry.source.path
+        if not root.exists():
+            verb = "fetch" if dataset.index.origin == "published" else "add"
+            raise InputError(
+                f"{dataset.name} reads its images from {root}, which is gone. Put it back, or "
+                f"say where it is now: repro data {verb} {dataset.name} --from PATH"
+            )
+        stale = stale or stamp(root, entry.watched) != entry.stamp
+        stale = stale or not labels_path(folder, entry.fingerprint, name).is_file()
+    if not stale:
+        return dataset
+    from repro.data.convert import convert
+
+    notice(f"The source of {dataset.name} has changed. Reading it again.", "yellow")
+    sources = {name: entry.source for name, entry in dataset.index.splits.items()}
+    return convert(folder, dataset.index, sources)
+
+
+def _generate(folder: Path) -> Dataset:
+    from repro.data.convert import convert
+    from repro.data.scenes import SPLIT_SIZES, write_scenes
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".scenes.lock"):
+        if not (folder / "scenes").is_dir():
+            with building(folder / "scenes") as draft:
+                write_scenes(draft)
+    sources = {part: Source(path="scenes", layout="visdrone", part=part) for part in SPLIT_SIZES}
+    return convert(folder, Index(origin="generated"), sources)

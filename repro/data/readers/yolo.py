@@ -1,0 +1,147 @@
+"""Ultralytics' layout: a `data.yaml` that names the classes and the images of each split."""
+
+import os
+from pathlib import Path, PurePath, PureWindowsPath
+
+import numpy as np
+from pydantic import BaseModel
+
+from repro.arrays import from_centres
+from repro.data.readers.base import (
+    IMAGE_SUFFIXES,
+    Reading,
+    Sample,
+    files_by_stem,
+    folders,
+    images_under,
+)
+from repro.data.rows import Rows, read_rows
+from repro.data.split import Kind
+from repro.errors import InputError, some_of
+from repro.files import decode
+from repro.schema import read_yaml
+
+_ROUNDING = 0.01  # how far past the image a share may lie, as in ultralytics
+
+
+class _Description(BaseModel):
+    """The keys of `data.yaml` that we read. Other tools add many more."""
+
+    names: dict[int, str] | list[str]
+    path: str | None = None
+    train: str | list[str] | None = None
+    val: str | list[str] | None = None
+    valid: str | list[str] | None = None
+    test: str | list[str] | None = None
+
+
+def read(root: Path) -> Reading:
+    """Read a `data.yaml`, or the one that a folder holds."""
+    file = _find_description(root)
+    if file is None:
+        return Reading([])
+    description = read_yaml(file, _Description)
+    names = description.names
+    if isinstance(names, dict) and sorted(names) != list(range(len(names))):
+        raise InputError(f"{file}: the names must be numbered from 0, with no gaps.")
+    reading = Reading([names[index] for index in range(len(names))], relative=True, watched={file})
+    parts = {
+        "train": description.train,
+        "val": description.val or description.valid,
+        "test": description.test,
+    }
+    for split, entries in parts.items():
+        images: list[Path] = []
+        for entry in [entries] if isinstance(entries, str) else entries or []:
+            if place := _locate(entry, file, description.path):
+                reading.watched.add(place)
+                images += images_under(place) if place.is_dir() else _listed(place, file)
+            elif split == "test":  # often declared, and not downloaded
+                reading.notes.append(f"Left out the test split: there is no {entry}.")
+            else:
+                raise InputError(f"{file}: cannot find {entry}, the images of {split}.")
+        reading.add(split, _samples(split, images, reading))
+    return reading
+
+
+def parse(content: bytes, origin: object, confidences: bool = False) -> Rows:
+    """The rows of a label file or, with a confidence on each, of a prediction file."""
+    form = "class centre-x centre-y width height" + " confidence" * confidences
+    rows = read_rows(content, origin, (5 + confidences,), form)
+    rows.require_boxes(rows.values[:, 1:5])
+    rows.require(
+        (abs(rows.values[:, 1:5] - 0.5) <= 0.5 + _ROUNDING).all(axis=1),
+        "YOLO coordinates are shares of the image's size, from 0 to 1.",
+    )
+    return rows
+
+
+def _find_description(root: Path) -> Path | None:
+    if root.is_file():
+        return root if root.suffix.lower() in (".yaml", ".yml") else None
+    for folder, _ in folders(root):
+        files = files_by_stem(folder, [".yaml", ".yml"]).values()
+        if len(found := sorted(file for file in files if b"names" in file.read_bytes())) > 1:
+            raise InputError(f"pass one of these with --from: {some_of(found)}.")
+        if found:
+            return found[0]
+    return None
+
+
+def _locate(entry: str, file: Path, base: str | None) -> Path | None:
+    """Find a path of a dataset that may have moved since its `data.yaml` was written."""
+    parts = PureWindowsPath(entry).parts
+    written = PurePath(entry.replace("\\", "/"))
+    # A copy's own files come before those of the original, which `path` may still name.
+    candidates = [file.parent.joinpath(*(part for part in parts if part != ".."))]
+    candidates += [file.parent / (base or "") / written, file.parent / written]
+    candidates += [file.parent.joinpath(*parts[start:]) for start in range(1, len(parts) - 1)]
+    return next((Path(os.path.normpath(path)) for path in candidates if path.exists()), None)
+
+
+def _listed(listing: Path, file: Path) -> list[Path]:
+    images = []
+    for number, line in enumerate(decode(listing.read_bytes(), listing).splitlines(), 1):
+        if entry := line.strip():
+            image = _locate(entry, listing, None) or _locate(entry, file, None)
+            if image is None or image.suffix.lower() not in IMAGE_SUFFIXES:
+                raise InputError(f"{listing}, line {number}: there is no image '{entry}'.")
+            images.append(image)
+    return images
+
+
+def _samples(split: str, images: list[Path], reading: Reading) -> list[Sample]:
+    """As in ultralytics, an image with no label file shows no objects."""
+    labels: dict[Path, dict[str, Path]] = {}
+    for folder in {image.parent for image in images}:
+        label_folder = _label_folder(folder)
+        labels[folder] = files_by_stem(label_folder, [".txt"])
+        reading.watched |= {folder, label_folder}
+        pictured = files_by_stem(folder, IMAGE_SUFFIXES).keys() | {"classes"}
+        unused = [path for stem, path in labels[folder].items() if stem not in pictured]
+        reading.note_unused(unused, "with no image")
+    files = [labels[image.parent].get(image.stem) for image in images]
+    if images and not any(files):
+        if split != "test":
+            raise InputError(f"found no label files for the images in {images[0].parent}.")
+        reading.notes.append("Left out the test split: it has no labels.")
+        return []
+    if bare := [image.name for image, file in zip(images, files, strict=True) if not file]:
+        reading.notes.append(f"Taken to show no objects, having no label file: {some_of(bare)}.")
+    samples = []
+    for image, file in zip(images, files, strict=True):
+        rows = parse(file.read_bytes() if file else b"", file)
+        label = rows.whole_numbers(0, 0, len(reading.classes) - 1, "class")
+        boxes = from_centres(rows.values[:, 1:])
+        samples.append(Sample(image, boxes, label, np.full(len(label), Kind.OBJECT)))
+    return samples
+
+
+def _label_folder(images: Path) -> Path:
+    """The same path with `labels` for its last `images`, or else the images' own folder."""
+    for folder in (images, *images.parents):
+        if folder.name.lower() == "images":
+            _, siblings = next(folders(folder.parent, depth=0))
+            labels = siblings.get("labels", folder) / images.relative_to(folder)
+            return labels if labels.is_dir() else images
+    return images

@@ -1,0 +1,37 @@
+"""The errors that a user is meant to read."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class InputError(Exception):
+    """The user's input is at fault. The message gives the cause and the mend."""
+
+
+class WorkError(Exception):
+    """The input was sound, but the work failed."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, and offer the nearest one that is."""
+    choices = list(dict.fromkeys(valid))
+    message = f"unknown {kind} '{name}'."
+    if nearest := get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5):
+        message += f" Did you mean '{nearest[0]}'?"
+    return f"{message} Choose from: {', '.join(choices)}." if choices else message
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Stop with the install command if an optional library is missing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"this needs {' and '.join(missing)}. In repro's source folder, run: "
+            f'pip install ".[{extra}]"'
+        )
+
+
+def some_of(names: Sequence[object], most: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    shown = ", ".join(map(str, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

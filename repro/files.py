@@ -1,0 +1,91 @@
+"""Reading text, writing atomically, and naming things by their content."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+from uuid import uuid4
+
+from repro.errors import InputError, WorkError
+
+
+def decode(content: bytes, origin: object) -> str:
+    """Decode the content of a user's file, which `origin` names in an error."""
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is one that operating systems leave behind."""
+    return name.startswith(".") or name in {"__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+@contextmanager
+def writing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once it is whole and on the disk."""
+    draft = _draft_of(path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """Fill a new folder that gets its name only once it is whole."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty. Name a new folder.")
+    folder = folder.resolve()
+    draft = _draft_of(folder)
+    draft.mkdir()
+    try:
+        yield draft
+        draft.replace(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_of(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid4().hex[:8]}.part")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write text atomically."""
+    with writing(path) as file:
+        file.write(text.encode())
+
+
+def remove_drafts(folder: Path, pattern: str = "*") -> None:
+    """Delete what killed writers left of some files. The caller must be their only writer."""
+    for draft in folder.glob(f".{pattern}.*.part"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
+def require_space(folder: Path, needed: int, purpose: str) -> None:
+    """Stop before work that would fill the disk."""
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise WorkError(
+            f"{purpose} needs {needed / 1e9:.2f} GB in {folder}, and {free / 1e9:.2f} GB is free. "
+            "Make room, or set REPRO_HOME to a folder on another disk."
+        )
+
+
+def digest(value: object) -> str:
+    """A short name for any JSON value, the same on every machine."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,66 @@
+"""Backbones. Each has `widths`, and returns maps, for P2 to P5 in that order."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from repro.models.attention import LSKA
+from repro.models.nodes import NODES
+from repro.models.scales import SCALES
+from repro.models.stock import SPPF, Conv
+from repro.recipes.design import ModelSpec
+
+
+class Stages(nn.Module):
+    """A backbone that is four stages in a row."""
+
+    def __init__(self, stages: list[nn.Module], widths: list[int]) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(stages)
+        self.widths = widths
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return [x := stage(x) for stage in self.stages]
+
+
+def darknet(spec: ModelSpec) -> Stages:
+    """YOLOv8's own backbone."""
+    widths, repeats = SCALES[spec.scale]
+    node = NODES[spec.backbone_node]
+    stem = Conv(3, widths[1], 3, 2)
+    stages = [
+        nn.Sequential(
+            Conv(widths[level - 1], widths[level], 3, 2),
+            node(widths[level], widths[level], repeats * depth, True),
+        )
+        for level, depth in {2: 1, 3: 2, 4: 2, 5: 1}.items()
+    ]
+    stages[0].insert(0, stem)
+    return Stages([*stages], [widths[level] for level in (2, 3, 4, 5)])
+
+
+def efficientvit(spec: ModelSpec) -> Stages:
+    """EfficientViT-M0 (Liu et al., 2023) at every scale, with a stem of stride 8 in place of 16."""
+    from timm.models.efficientvit_msra import efficientvit_m0  # timm is slow to import
+
+    network = efficientvit_m0(kernels=[7, 5, 3, 3], img_size=1280)  # keeps every window at 7
+    stem = list(network.patch_embed)
+    stem[-1].conv.stride = (1, 1)
+    first, second, third = network.stages
+    stages = [nn.Sequential(*stem[:4]), nn.Sequential(*stem[4:], first), second, third]
+    return Stages(stages, [16, 64, 128, 192])
+
+
+BACKBONES: dict[str, Callable[[ModelSpec], nn.Module]] = {
+    "darknet": darknet,
+    "efficientvit": efficientvit,
+}
+
+
+def pooling(name: str, width_in: int, width: int) -> nn.Module:
+    """The spatial pyramid pooling that follows a backbone."""
+    block = SPPF(width_in, width)
+    block.cv1.act = nn.SiLU()  # YOLOv8 has this activation, and later YOLOs do not
+    if name == "sppf-lska":
+        block.cv2 = nn.Sequential(LSKA(4 * (width_in // 2)), block.cv2)
+    return block

@@ -1,0 +1,53 @@
+"""The one module that imports ultralytics, and keeps its side effects in."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+import torch
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Import from ultralytics with no network, no pip, and nothing written in the user's home.
+
+    It reads these variables as it is imported. What it then changes in the process is undone.
+    """
+    environment, save = dict(os.environ), torch.save
+    threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
+    settings = tempfile.mkdtemp(prefix="repro-ultralytics-")
+    atexit.register(shutil.rmtree, settings, ignore_errors=True)
+    os.environ.update(
+        YOLO_OFFLINE="true",
+        YOLO_AUTOINSTALL="false",
+        YOLO_VERBOSE="false",
+        YOLO_CONFIG_DIR=settings,
+        OMP_NUM_THREADS=str(threads),
+    )
+    try:
+        with np.printoptions():
+            yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        torch.save = save
+        cv2.setNumThreads(cv2_threads)
+
+
+with contained():
+    from ultralytics.nn.modules import (
+        C3,
+        SPPF,
+        C2f,
+        C3Ghost,
+        Conv,
+        Detect,
+        GhostBottleneck,
+    )
+
+__all__ = ["C3", "SPPF", "C2f", "C3Ghost", "Conv", "Detect", "GhostBottleneck"]

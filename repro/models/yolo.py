@@ -1,0 +1,81 @@
+"""A YOLOv8 network, put together from the choices in a `ModelSpec`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from repro.models.attention import ATTENTIONS
+from repro.models.backbones import BACKBONES, pooling
+from repro.models.necks import NECKS
+from repro.models.scales import SCALES
+from repro.models.stock import Detect
+from repro.recipes.design import ModelSpec
+
+BINS = 16  # each side of a box is a distribution over distances of 0 to 15 strides
+
+
+class Logits(NamedTuple):
+    """The head's raw output. Anchors run level by level, finest first, and row by row."""
+
+    sides: Tensor  # (images, anchors, 4 * BINS): left, top, right, bottom
+    classes: Tensor  # (images, anchors, classes)
+
+
+class Head(Detect):
+    legacy = True  # YOLOv8's class branch, not the depthwise one of later YOLOs
+
+
+class YOLOv8(nn.Module):
+    def __init__(self, spec: ModelSpec, classes: int) -> None:
+        super().__init__()
+        spec = spec.resolved()
+        self.backbone = BACKBONES[spec.backbone](spec)
+        widths = dict(zip((2, 3, 4, 5), getattr(self.backbone, "widths", ()), strict=True))
+        top_width = SCALES[spec.scale].widths[5]
+        self.pooling = pooling(spec.pooling, widths[5], top_width)
+        self.neck = NECKS[spec.neck](spec, widths | {5: top_width})
+        self.attention = nn.ModuleList(map(ATTENTIONS[spec.attention], self.neck.widths))
+        self.head = Head(classes, BINS, ch=self.neck.widths)
+        self.strides = [2**level for level in self.neck.levels]
+        self.head.stride = torch.tensor(self.strides, dtype=torch.float32)
+        self.head.bias_init()
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eps, module.momentum = 0.001, 0.03
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The head's inputs, for RGB images in [0, 1] whose sides are multiples of 32."""
+        maps = dict(enumerate(self.backbone(images), start=2))
+        maps[5] = self.pooling(maps[5])
+        return [attend(x) for attend, x in zip(self.attention, self.neck(maps), strict=True)]
+
+    def logits(self, images: Tensor) -> Logits:
+        features = self.features(images)
+
+        def joined(branches: nn.ModuleList) -> Tensor:
+            maps = (branch(x) for branch, x in zip(branches, features, strict=True))
+            return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in maps], dim=1)
+
+        return Logits(joined(self.head.cv2), joined(self.head.cv3))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """In evaluation, ultralytics' output: (images, 4 + classes, anchors), boxes by centre."""
+        return self.head(self.features(images))[0]
+
+
+def anchors(height: int, width: int, strides: list[int], device: torch.device) -> Tensor:
+    """(anchors, 3): the x and y of each anchor's centre in pixels, and its stride."""
+    levels = []
+    for stride in strides:
+        ys, xs = (torch.arange(stride / 2, side, stride, device=device) for side in (height, width))
+        y, x = torch.meshgrid(ys, xs, indexing="ij")
+        levels.append(torch.stack([x, y, torch.full_like(x, stride)], dim=-1).flatten(0, 1))
+    return torch.cat(levels)
+
+
+def decode(sides: Tensor, anchor: Tensor) -> Tensor:
+    """Corners in pixels, from (n, 4 * BINS) logits and the (n, 3) anchors that gave them."""
+    bins = torch.arange(BINS, dtype=sides.dtype, device=sides.device)
+    distances = (sides.unflatten(1, (4, BINS)).softmax(dim=2) * bins).sum(dim=2) * anchor[:, 2:]
+    return torch.cat([anchor[:, :2] - distances[:, :2], anchor[:, :2] + distances[:, 2:]], dim=1)

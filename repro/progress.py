@@ -1,0 +1,57 @@
+"""Notices and progress bars. They go to standard error, which leaves standard output to results."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    ProgressColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+Item = TypeVar("Item")
+
+# Markup is off, so that names which users typed stay text.
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def notice(text: str, style: str | None = None) -> None:
+    """Tell the user something, unwrapped so that commands and paths can be copied."""
+    messages.print(text, style=style, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    """A length of time, in the unit that suits it."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 2 * 86400:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 86400:.1f} days"
+
+
+def bars(*extra: ProgressColumn) -> Progress:
+    """Bars with the time left. They vanish when done, and never show in a log file."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        *extra,
+        console=messages,
+        transient=True,
+        disable=not messages.is_terminal,
+        redirect_stdout=False,
+        speed_estimate_period=3600,  # long enough to take in the pauses for validation
+    )
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Iterate under a bar."""
+    with bars() as progress:
+        yield from progress.track(items, total, description=description)

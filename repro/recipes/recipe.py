@@ -1,0 +1,89 @@
+"""A recipe: the rows of a table, and what the paper says about them."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from repro.recipes.design import Changes, Design, assignments, layered
+from repro.schema import Strict
+
+Percent = Annotated[float, Field(ge=0, le=100)]
+ProtocolName = Literal["visdrone", "ultralytics-8.0", "ultralytics-8.4", "coco"]
+Metric = Literal["ap50", "ap", "precision", "recall"]
+METRIC_TITLES = {"ap50": "AP50", "ap": "AP", "precision": "P", "recall": "R", "gflops": "GFLOPs"}
+
+# Just enough for every network to learn something from the generated scenes.
+SMOKE: Changes = {
+    "settings": {"imgsz": 96, "epochs": 12, "batch": 8, "nominal_batch": 8, "close_mosaic": 2}
+}
+
+
+class Claimed(Strict):
+    """The figures that a paper prints for a row. What it does not print stays empty."""
+
+    ap50: Percent | None = None
+    ap: Percent | None = None
+    precision: Percent | None = None
+    recall: Percent | None = None
+    gflops: float | None = Field(None, gt=0)
+    class_ap50: dict[str, Percent] = Field(default_factory=dict)
+    gain: dict[Metric, float] = Field(default_factory=dict)
+
+
+class Row(Design):
+    """What sets one row apart from the rest of its table."""
+
+    claimed: Claimed = Claimed()
+    smoke: Design = Design()
+
+
+class Ordering(Strict):
+    """A claim that some rows beat others."""
+
+    says: str
+    better: list[str]
+    worse: list[str]
+
+
+class Conditions(Strict):
+    """How the user departed from a recipe: `--smoke` and `--set`."""
+
+    smoke: bool = False
+    changes: Changes = Field(default_factory=dict)
+
+
+class Recipe(Design):
+    """A table. Its model, loss and settings hold for every row that does not say otherwise."""
+
+    extends: str | None = None
+    title: str = ""
+    paper: str | None = None
+    aliases: list[str] = Field(default_factory=list)
+    dataset: str = "visdrone"
+    protocol: ProtocolName = "ultralytics-8.0"
+    baseline: str | None = None
+    rows: dict[str, Row] = Field(default_factory=dict)
+    orderings: list[Ordering] = Field(default_factory=list)
+    not_comparable: str | None = None
+    assumptions: list[str] = Field(default_factory=list)
+    inconsistencies: list[str] = Field(default_factory=list)
+
+    def design(self, row: str, conditions: Conditions | None = None) -> Design:
+        """A row in full. Its own keys lie on top, because they are what the table compares."""
+        conditions = conditions or Conditions()
+        return layered(
+            self.stated(),
+            SMOKE if conditions.smoke else {},
+            conditions.changes,
+            self._own(row, conditions),
+        )
+
+    def kept_against(self, row: str, conditions: Conditions) -> list[str]:
+        """The `key=value` pairs that a row keeps although the user set the key otherwise."""
+        asked = assignments(conditions.changes)
+        own = assignments(self._own(row, conditions))
+        return [f"{key}={value}" for key, value in own.items() if asked.get(key, value) != value]
+
+    def _own(self, row: str, conditions: Conditions) -> Changes:
+        own = self.rows[row]
+        return layered(own.stated(), own.smoke.stated() if conditions.smoke else {}).stated()

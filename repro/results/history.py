@@ -1,0 +1,53 @@
+"""What happened in each epoch of a run."""
+
+import csv
+import io
+from pathlib import Path
+
+from repro.files import write_text
+from repro.schema import Strict
+
+_LOSS = "_loss"
+
+
+class Epoch(Strict):
+    """Accuracy is that of the averaged weights on val, under `ultralytics-8.0`, in percent."""
+
+    epoch: int  # from 1
+    lr: float
+    losses: dict[str, float]  # means over the epoch's batches
+    ap50: float
+    ap: float
+
+    @property
+    def fitness(self) -> float:
+        return 0.1 * self.ap50 + 0.9 * self.ap
+
+
+def best_of(history: list[Epoch]) -> Epoch:
+    """The last epoch with the greatest fitness."""
+    return max(reversed(history), key=lambda epoch: epoch.fitness)
+
+
+def write_history(path: Path, history: list[Epoch]) -> None:
+    rows = [
+        epoch.model_dump(exclude={"losses"})
+        | {name + _LOSS: value for name, value in epoch.losses.items()}
+        for epoch in history
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
+
+
+def read_history(path: Path) -> list[Epoch]:
+    """The epochs so far, which are none if the file is not there."""
+    if not path.is_file():
+        return []
+    history = []
+    for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
+        losses = {key.removesuffix(_LOSS): row.pop(key) for key in list(row) if key.endswith(_LOSS)}
+        history.append(Epoch.model_validate(row | {"losses": losses}))
+    return history

@@ -1,0 +1,66 @@
+"""What is written down about a run."""
+
+from datetime import datetime
+from typing import Literal
+
+from repro.data.dataset import DataUsed
+from repro.recipes.recipe import Conditions
+from repro.recipes.run_spec import RunSpec
+from repro.schema import Strict
+from repro.scoring.metrics import Score
+
+Checkpoint = Literal["best", "last"]
+State = Literal["pending", "running", "interrupted", "failed", "done"]
+
+
+class Request(Strict):
+    """A row that asked for a run. Tables share runs, so there can be several."""
+
+    recipe: str
+    row: str
+    conditions: Conditions
+    data: DataUsed
+
+
+class Run(Strict):
+    """`run.json`, written when the run is planned."""
+
+    format: int = 1
+    spec: RunSpec
+    requests: list[Request]
+
+
+class Environment(Strict):
+    """Where a run was trained. It is recorded, and is no part of the run's identity."""
+
+    code: str  # repro's version, and a digest of its source
+    libraries: dict[str, str]
+    hardware: str
+    device: str
+    threads: int
+    precision: str
+
+
+class Detecting(Strict):
+    """The settings that made the stored predictions."""
+
+    min_score: float
+    most: int
+    method: str
+
+
+class Result(Strict):
+    """`result.json`. It is written last, so a run that has one is done."""
+
+    format: int = 1
+    finished: datetime
+    environments: list[Environment]  # more than one if the run was resumed elsewhere
+    seconds: dict[str, float]
+    epochs: int
+    best_epoch: int
+    params: int
+    gflops: float  # unfused, at the run's input size
+    gflops_at_640: float
+    detecting: Detecting
+    scores: dict[Checkpoint, dict[str, Score]]  # on val, by protocol
+    curves: dict[Checkpoint, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%

@@ -1,0 +1,1 @@
+"""Plan the runs of a recipe, skip the finished ones, and carry out the rest."""

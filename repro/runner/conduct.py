@@ -1,0 +1,97 @@
+"""Taking one run from wherever it stands to its result."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from repro.data.cache import scaled_images
+from repro.data.library import open_dataset
+from repro.errors import WorkError
+from repro.files import remove_drafts
+from repro.models import counting
+from repro.progress import notice
+from repro.results.history import best_of, write_history
+from repro.results.records import Checkpoint, Detecting, Result
+from repro.results.store import RunFolder
+from repro.schema import store
+from repro.scoring.score import precision_curves, score_all
+from repro.training.checkpoint import DamagedError, write_tensors
+from repro.training.detector import MIN_SCORE
+from repro.training.prediction import detections_kept, predict_split
+from repro.training.trainer import Trainer
+
+
+def conduct(
+    home: Path, folder: RunFolder, device: torch.device, watch: Callable[[Trainer], None]
+) -> None:
+    """Train, predict and score a run whose lock the caller holds. `watch` sees every step."""
+    spec, data = folder.run.spec, folder.run.requests[-1].data
+    dataset = open_dataset(home, data.name)
+    if dataset.for_training().fingerprint != spec.data:
+        raise WorkError(f"{data.name} has changed since this run was planned. Repeat the command.")
+    train, val = (
+        scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
+        for name in (data.train, data.val)
+    )
+    trainer = Trainer(spec, train, val, device)
+    _resume(trainer, folder)
+    while not trainer.finished:
+        trainer.epoch(after_step=lambda: watch(trainer))
+        trainer.save(*folder.resume_files)
+        write_history(folder.progress_file, trainer.history)
+        watch(trainer)
+    _conclude(trainer, folder)
+    for file in (*folder.resume_files, folder.progress_file):
+        file.unlink(missing_ok=True)
+
+
+def _resume(trainer: Trainer, folder: RunFolder) -> None:
+    remove_drafts(folder.path, "*.safetensors")
+    for file in filter(Path.exists, folder.resume_files):
+        try:
+            trainer.restore(file)
+        except DamagedError as error:
+            file.replace(file.with_suffix(".damaged"))
+            notice(folder.log(f"{error} Going back to the state before it."), "yellow")
+        else:
+            notice(folder.log(f"Resuming {folder.row} after epoch {len(trainer.history)}."))
+            return
+
+
+def _conclude(trainer: Trainer, folder: RunFolder) -> None:
+    split, best_epoch = trainer.val.images.split, best_of(trainer.history).epoch
+    most = detections_kept(split)
+    scores, curves = {}, {}
+    checkpoints: tuple[Checkpoint, ...] = ("last", "best")
+    for name, detector in zip(checkpoints, (trainer.learner.average, trainer.best), strict=True):
+        if name == "last" or best_epoch < len(trainer.history):
+            detections = predict_split(detector, trainer.val, most)
+            own_scores = score_all(split, detections)
+            own_curves = {
+                protocol: np.mean([*precision_curves(split, detections, protocol).values()], 0)
+                for protocol in own_scores
+            }
+        write_tensors(folder.weights_file(name), detector.state_dict(), {})
+        detections.save(folder.predictions_file(name, split.fingerprint))
+        scores[name] = own_scores
+        curves[name] = {key: curve[::2].round(2).tolist() for key, curve in own_curves.items()}
+
+    network = trainer.best.network
+    write_history(folder.history_file, trainer.history)
+    result = Result(
+        finished=datetime.now(UTC).replace(microsecond=0),
+        environments=trainer.environments,
+        seconds={part: round(seconds, 1) for part, seconds in trainer.seconds.items()},
+        epochs=len(trainer.history),
+        best_epoch=best_epoch,
+        params=counting.parameters(network),
+        gflops=counting.gflops(network, trainer.settings.imgsz),
+        gflops_at_640=counting.gflops(network),
+        detecting=Detecting(min_score=MIN_SCORE, most=most, method=trainer.best.method),
+        scores=scores,
+        curves=curves,
+    )
+    store(folder.result_file, result)

@@ -1,0 +1,100 @@
+"""From recipes to the distinct runs that they need."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from repro.data.dataset import DataUsed
+from repro.data.library import SMOKE, MissingDatasetError, open_dataset
+from repro.data.manifest import manifests
+from repro.errors import InputError, unknown
+from repro.progress import notice
+from repro.recipes.catalog import Recipes
+from repro.recipes.recipe import Conditions
+from repro.recipes.run_spec import RunSpec, specify
+from repro.results.records import Request
+from repro.results.store import RunFolder, Store
+
+MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run, and the rows that want it."""
+
+    spec: RunSpec
+    requests: list[Request]
+
+
+def plan(
+    home: Path,
+    recipes: Recipes,
+    conditions: Conditions,
+    rows: list[str] | None = None,
+    seeds: int | None = None,
+    dataset: str | None = None,
+    data_may_be_missing: bool = False,
+) -> list[Job]:
+    """The runs seed by seed, so that a whole table exists early."""
+    known = [row for recipe in recipes.values() for row in recipe.rows]
+    for row in rows or ():
+        if row not in known:
+            raise InputError(unknown("row", row, known))
+    wanted = [(name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)]
+    seeds = seeds or (1 if conditions.smoke else 3)
+    if seeds * len(wanted) > MOST_RUNS:
+        raise InputError(f"that is {seeds * len(wanted):,} runs, and the limit is {MOST_RUNS:,}.")
+
+    @cache
+    def describe(name: str) -> DataUsed:
+        try:
+            return open_dataset(home, name).for_training()
+        except MissingDatasetError as error:
+            if not data_may_be_missing:
+                raise
+            notice(f"{error}\nThe ids below will change then, as they depend on the data.", "yellow")
+            return _as_published(name)
+
+    designs = []
+    for name, row in wanted:
+        recipe = recipes[name]
+        if kept := recipe.kept_against(row, conditions):
+            notice(f"Row {row} keeps its own {', '.join(kept)}, which is what it tests.", "yellow")
+        data = describe(dataset or (SMOKE if conditions.smoke else recipe.dataset))
+        request = Request(recipe=portable(name, home), row=row, conditions=conditions, data=data)
+        designs.append((recipe.design(row, conditions), request))
+
+    jobs: dict[str, Job] = {}
+    for seed in range(seeds):
+        for design, request in designs:
+            spec = specify(design, request.data.fingerprint, seed)
+            jobs.setdefault(spec.id, Job(spec, [])).requests.append(request)
+    return list(jobs.values())
+
+
+def register(store: Store, jobs: list[Job]) -> list[RunFolder]:
+    """Put the runs in the store. Those that failed before are to be tried again."""
+    folders = [store[job.spec.id] for job in jobs]
+    for folder, job in zip(folders, jobs, strict=True):
+        folder.request(job.spec, job.requests)
+        folder.failure_file.unlink(missing_ok=True)
+    return folders
+
+
+def portable(recipe: str, home: Path) -> str:
+    """A recipe file in the workspace is recorded by its path from there."""
+    path = Path(recipe)
+    return path.relative_to(home).as_posix() if path.is_relative_to(home) else recipe
+
+
+def _as_published(name: str) -> DataUsed:
+    manifest = manifests()[name]
+    return DataUsed(
+        name=name,
+        fingerprint=f"unfetched {name}",
+        classes=manifest.classes,
+        train=manifest.train,
+        val=manifest.val,
+        train_images=manifest.splits[manifest.train].images,
+        val_images=manifest.splits[manifest.val].images,
+    )

@@ -1,0 +1,93 @@
+"""Runs as Slurm jobs, through submitit."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from repro.errors import InputError, WorkError, require_extra
+from repro.progress import notice
+from repro.results.store import RunFolder
+from repro.runner.execute import watch
+
+MOST_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch
+_SECONDS_BETWEEN_POLLS = 5
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What each run's job asks for."""
+
+    partition: str | None
+    minutes: int
+    gpus: int
+    cpus: int
+    memory_gb: int | None
+    options: dict[str, str]  # any other option of sbatch
+
+
+@dataclass(frozen=True)
+class _Job:
+    home: Path
+    run_id: str
+    device: str
+    threads: int
+
+    def __call__(self) -> None:
+        from repro.runner.worker import work
+
+        work(self.home, [self.run_id], self.device, self.threads, wait=False)
+
+    def checkpoint(self) -> Any:
+        """Submitit calls this on pre-emption or timeout. The same job again resumes the run."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> None:
+    """Submit a job for each unfinished run, and wait for them. They outlive this command."""
+    waiting = [folder for folder in folders if folder.state() not in ("done", "running")]
+    jobs = _submit(home, waiting, resources, threads) if waiting else []
+    watch(
+        folders,
+        lambda: any(not job.done() for job in jobs)
+        or any(folder.state() == "running" for folder in folders),
+        _SECONDS_BETWEEN_POLLS,
+    )
+
+
+def _submit(
+    home: Path, folders: list[RunFolder], resources: Resources, threads: int | None
+) -> list[Any]:
+    require_extra("slurm", "submitit")
+    import submitit
+
+    if not shutil.which("sbatch"):
+        raise InputError("--executor slurm needs Slurm's sbatch on the PATH.")
+    logs = home / "results" / "slurm"
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
+    optional = {
+        "partition": resources.partition,
+        "gpus_per_node": resources.gpus,
+        "mem": resources.memory_gb and f"{resources.memory_gb}G",
+    }
+    executor.update_parameters(
+        job_name="repro",
+        time=resources.minutes,
+        cpus_per_task=resources.cpus,
+        signal_delay_s=min(60, 10 * resources.minutes),
+        additional_parameters=resources.options,
+        **{key: value for key, value in optional.items() if value},
+    )
+    device = "0" if resources.gpus else "cpu"
+    try:
+        jobs = executor.submit_array(
+            [_Job(home, folder.id, device, threads or resources.cpus) for folder in folders]
+        )
+    except submitit.core.utils.FailedJobError as error:
+        raise WorkError(f"Slurm refused the jobs: {error}") from None
+    array = jobs[0].job_id.partition("_")[0]
+    notice(f"Submitted job {array}, with logs in {logs}.")
+    notice(f"It goes on if you stop this command. `scancel {array}` ends it.")
+    return jobs

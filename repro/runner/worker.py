@@ -1,0 +1,97 @@
+"""Working through runs on one device, beside any other workers that share the workspace."""
+
+import errno
+import time
+import traceback
+from pathlib import Path
+
+import torch
+from rich.progress import Progress, TaskID, TextColumn
+
+from repro.errors import InputError, WorkError
+from repro.files import write_text
+from repro.progress import bars, duration, messages, notice
+from repro.results.store import RunFolder, Store
+from repro.runner.conduct import conduct
+from repro.training.machine import pick_device, prepare
+from repro.training.trainer import Trainer
+
+_SECONDS_BETWEEN_LINES = 60  # where there is no terminal for bars
+
+
+def work(
+    home: Path, ids: list[str], device_name: str, threads: int | None = None, wait: bool = True
+) -> None:
+    """Finish these runs. Those that another worker holds come last, and only with `wait`."""
+    device = pick_device(device_name)
+    prepare(device, threads)
+    queue = [Store(home)[run_id] for run_id in ids]
+    with bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
+        overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
+        for patience in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
+            held = []
+            for folder in queue:
+                with folder.claim(patience) as free:
+                    if not free:
+                        held.append(folder)
+                        continue
+                    display = _Display(folder, progress, overall)
+                    if not folder.done and not folder.failure_file.exists():
+                        _attempt(home, folder, device, display)
+                    display.close()
+            if (queue := held) and wait:
+                notice(f"Waiting for {len(held)} that another command is training.")
+
+
+def _attempt(home: Path, folder: RunFolder, device: torch.device, display: "_Display") -> None:
+    """A fault of one run is recorded, and the rest go on. A fault of the machine stops all."""
+    started = time.monotonic()
+    folder.log(f"Started on {device}.")
+    try:
+        conduct(home, folder, device, display.update)
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise WorkError(
+                f"the disk that holds {home} is full. Every finished epoch is kept: make room "
+                "(see `repro remove --weights`) and repeat the command."
+            ) from None
+        cause = str(error) if isinstance(error, WorkError) else f"{type(error).__name__}: {error}"
+        folder.log(traceback.format_exc())
+        write_text(folder.failure_file, cause)
+        notice(f"{display.name} failed: {cause}\nIts log is {folder.log_file}", "red")
+    else:
+        best = folder.result().scores["best"]["ultralytics-8.0"]
+        took = duration(time.monotonic() - started)
+        notice(folder.log(f"{display.name}: AP50 {best.ap50:.1f} in {took}"))
+
+
+class _Display:
+    """A run's bar in a terminal, or an occasional line in a log."""
+
+    def __init__(self, folder: RunFolder, progress: Progress, overall: TaskID) -> None:
+        self.name = f"{folder.row}, seed {folder.run.spec.seed}"
+        self.progress, self.overall = progress, overall
+        self.runs_before = progress.tasks[0].completed
+        self.task: TaskID | None = None
+        self.last_line = time.monotonic()
+
+    def update(self, trainer: Trainer) -> None:
+        steps, total = trainer.learner.steps, trainer.total_steps
+        detail = f"epoch {len(trainer.history)}/{trainer.settings.epochs}"
+        if trainer.history:
+            detail += f", AP50 {trainer.history[-1].ap50:.1f}"
+        if self.task is None:
+            self.task = self.progress.add_task(self.name, total=total, completed=steps, detail="")
+        self.progress.update(self.task, completed=steps, detail=detail)
+        self.progress.update(self.overall, completed=self.runs_before + steps / total)
+        if not messages.is_terminal and time.monotonic() > self.last_line + _SECONDS_BETWEEN_LINES:
+            self.last_line = time.monotonic()
+            left = self.progress.tasks[-1].time_remaining or 0
+            notice(f"{self.name}: {detail}, about {duration(left)} left")
+
+    def close(self) -> None:
+        if self.task is not None:
+            self.progress.remove_task(self.task)
+        self.progress.update(self.overall, completed=self.runs_before + 1)

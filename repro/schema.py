@@ -1,0 +1,131 @@
+"""Validated documents: the YAML that people write, and the JSON that we store."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from repro.errors import InputError, unknown
+from repro.files import decode, write_text
+
+MAX_YAML_BYTES = 1_000_000
+
+
+class Strict(BaseModel):
+    """An immutable document that refuses keys it does not know."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, fields: Any) -> Any:
+        if fields is None:  # a YAML key with nothing under it
+            return {}
+        for key in fields if isinstance(fields, dict) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "message": unknown("key", key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "{message}", context)
+        return fields
+
+
+Document = TypeVar("Document", bound=BaseModel)
+Value = TypeVar("Value")
+
+
+def explain(error: ErrorDetails) -> str:
+    """One validation error in plain words, without its place."""
+    if error["type"] == "literal_error":
+        return unknown("value", error["input"], re.findall(r"'([^']*)'", error["ctx"]["expected"]))
+    if error["type"] == "missing":
+        return "this key is required."
+    if error["type"] in ("model_type", "dict_type"):
+        return "expected `key: value` entries."
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if isinstance(error["input"], str) and error["type"] != "value_error":
+        message += f", not '{error['input']}'"
+    return message.removesuffix(".") + "."
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to type: `1e-3` can be a number, and `no` a name."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        start: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"'{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
+def read_yaml(path: Path, kind: type[Document]) -> Document:
+    """Read and validate a YAML file. An error names the line."""
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_YAML_BYTES:,} bytes for YAML.")
+    text = decode(path.read_bytes(), path)
+    try:
+        return kind.model_validate(yaml.load(text, _TextLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not readable YAML: {error}") from None
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        keys = [*first["loc"], first.get("ctx", {}).get("key")]
+        place = f"{path}, line {_line_of(text, keys)}"
+        if first["loc"]:
+            place += ", " + ".".join(map(str, first["loc"]))
+        raise InputError(f"{place}: {explain(first)}") from None
+
+
+def _line_of(text: str, keys: list[Any]) -> int:
+    """The line of the deepest of these nested keys that the document has."""
+    node, line = yaml.compose(text, _TextLoader), 0
+    for wanted in keys:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value == wanted:
+                node, line = value, key.start_mark.line
+    return line + 1
+
+
+def read_json(path: Path, adapter: TypeAdapter[Value]) -> Value:
+    """Read and validate a user's JSON file. An error names the entry."""
+    try:
+        return adapter.validate_json(decode(path.read_bytes(), path))
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in first["loc"])
+        place = f"{path}, {''.join(steps).lstrip('.')}" if first["loc"] else path
+        problem = first["msg"] if first["type"] == "json_invalid" else explain(first)
+        raise InputError(f"{place}: {problem}") from None
+
+
+def read_stored(path: Path, kind: type[Document]) -> Document:
+    """Read a JSON document of ours, whose `format` field is its version."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > kind.model_fields["format"].default:
+            raise InputError(f"{path} was written by a newer release. Upgrade repro to read it.")
+        return kind.model_validate(fields)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is damaged. Restore it, or move its folder away to make it afresh."
+        ) from None
+
+
+def store(path: Path, document: Strict) -> None:
+    """Write a JSON document of ours, atomically."""
+    write_text(path, document.model_dump_json(indent=1) + "\n")

@@ -1,0 +1,99 @@
+"""Task-aligned assignment (Feng et al., 2021), over just the anchors that lie inside each box.
+
+Ultralytics fills tensors of images × boxes × anchors, of which about one cell in a thousand
+matters. Here those cells are listed from the labels alone, ahead of the forward pass. What is left
+for the device has static shapes and never waits for the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repro.arrays import Array, expand
+from repro.data.coverage import anchor_spans
+from repro.training.batch import Labels
+from repro.training.box_losses import BoxPairs, ciou
+
+TOP = 10  # anchors that a box picks
+
+
+class Candidates(NamedTuple):
+    """Pairs of a box and an anchor inside it, grouped by box. A row of zeros is padding."""
+
+    cell: Tensor  # (pairs,): image × anchors + anchor
+    rank: Tensor  # (pairs,): the pair's place among its box's
+    label: Tensor  # (pairs,)
+    box: Tensor  # (pairs, 4): corners
+    anchor: Tensor  # (pairs, 3): centre and stride
+    real: Tensor  # (pairs,): false for padding
+
+
+class Assignment(NamedTuple):
+    matched: Tensor  # (pairs,): the anchor is to predict the box
+    target: Tensor  # (pairs,): the score that it should give the box's class; 0 if not matched
+
+
+def list_candidates(
+    labels: Labels, height: int, width: int, strides: list[int], widen: bool
+) -> Candidates:
+    """With `widen`, as in ultralytics 8.4, a short side counts as long as the second stride."""
+    boxes = _widened(labels.boxes, strides[1]) if widen else labels.boxes
+    steps = np.array(strides)
+    grids = np.array([width, height]) // steps[:, None]
+    level_starts = np.concatenate([[0], grids.prod(axis=1).cumsum()])
+    spans = np.array([anchor_spans(boxes, stride) for stride in strides])
+    first, end = spans.transpose(1, 2, 0, 3).clip(0, grids)  # each (boxes, levels, 2)
+    extent = (end - first).clip(min=0)
+    counts = extent.prod(axis=2)
+
+    span, place = expand(counts.ravel())
+    box, level = np.divmod(span, len(strides))
+    row, column = np.divmod(place, extent.reshape(-1, 2)[span, 0])
+    x, y = column + first.reshape(-1, 2)[span, 0], row + first.reshape(-1, 2)[span, 1]
+    stride = steps[level]
+    columns = (
+        labels.image[box] * level_starts[-1] + level_starts[level] + y * grids[level, 0] + x,
+        expand(counts.sum(axis=1))[1],
+        labels.label[box],
+        labels.boxes[box],
+        np.column_stack([(x + 0.5) * stride, (y + 0.5) * stride, stride]).astype(np.float32),
+        np.ones(len(box), bool),
+    )
+    return Candidates(*map(torch.from_numpy, columns))
+
+
+@torch.no_grad()
+def assign(candidates: Candidates, predicted: Tensor, score: Tensor, cells: int) -> Assignment:
+    """Match anchors to boxes, given each pair's predicted corners and its score for the class."""
+    cell, rank = candidates.cell, candidates.rank
+    pair = torch.arange(len(cell), device=cell.device)
+    box = pair - rank  # a box goes by the index of its first pair
+    overlap = 1 - ciou(BoxPairs(predicted, candidates.box, image_size=(1, 1)))
+    overlap = overlap.clamp(min=0) * candidates.real
+    metric = score.sqrt() * overlap**6
+
+    # Floats of one sign order as their bits do, so one sort ranks the pairs within every box.
+    order = ((box << 32) - metric.view(torch.int32)).argsort(stable=True)
+    picked = torch.zeros_like(candidates.real).scatter(0, order, rank < TOP) & (metric > 0)
+
+    # A contested anchor goes to the box that it overlaps most, even one that did not pick it.
+    contested = _pooled(picked.int(), cell, cells, "sum") > 1
+    claim = (overlap.view(torch.int32).long() << 32) - pair
+    matched = torch.where(contested, claim == _pooled(claim, cell, cells, "amax"), picked)
+
+    metric, overlap = metric * matched, overlap * matched
+    best_metric, best_overlap = (_pooled(x, box, len(box), "amax") for x in (metric, overlap))
+    return Assignment(matched, metric * best_overlap / (best_metric + 1e-9))
+
+
+def _pooled(values: Tensor, group: Tensor, groups: int, reduction: str) -> Tensor:
+    """For each value, the reduction over its group. A maximum is at least 0."""
+    return values.new_zeros(groups).scatter_reduce(0, group, values, reduction)[group]
+
+
+def _widened(boxes: Array, least: int) -> Array:
+    centre, size = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    half = np.maximum(size, least) / 2
+    return np.concatenate([centre - half, centre + half], axis=1)

@@ -1,0 +1,20 @@
+"""What a detector is trained on."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from repro.arrays import Array
+
+
+class Labels(NamedTuple):
+    """The objects of a batch, in image order. They stay on the host."""
+
+    image: Array  # (objects,): an index into the batch
+    label: Array  # (objects,)
+    boxes: Array  # (objects, 4): float32 corners in the network's pixels
+
+
+class Batch(NamedTuple):
+    images: Tensor  # (images, 3, height, width): RGB in [0, 1], channels last, on the device
+    labels: Labels

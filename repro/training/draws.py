@@ -1,0 +1,46 @@
+"""The random choices of an epoch. They follow from the seed and the epoch, and nothing else."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from repro.arrays import Array
+from repro.recipes.design import Settings
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One row for each training sample, in the order in which they are seen."""
+
+    tiles: Array  # (n, 4) images, from top left to bottom right; (n, 1) with mosaic off
+    meeting: Array  # (n, 2): where a mosaic's tiles meet, on a canvas of twice the input size
+    zoom: Array  # (n,)
+    centre: Array  # (n, 2): where the canvas's centre lands in the output
+    colour: Array  # (n, 3): gains of hue, saturation and value
+    flip: Array  # (n,)
+
+    def __len__(self) -> int:
+        return len(self.tiles)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+
+def draw_epoch(settings: Settings, images: int, seed: int, epoch: int) -> Draws:
+    """Every row of a table sees the same draws, and a resumed run needs no saved generator."""
+    random = np.random.default_rng([seed, epoch])
+
+    def jitter(*shape: int) -> Array:
+        return random.uniform(-1, 1, (images, *shape))
+
+    tiles = np.column_stack([random.permutation(images), random.integers(images, size=(images, 3))])
+    mosaic = epoch < settings.epochs - settings.close_mosaic
+    return Draws(
+        tiles=tiles if mosaic else tiles[:, :1],
+        meeting=((1 + jitter(2) / 2) * settings.imgsz).astype(np.int64),
+        zoom=1 + jitter() * settings.scale_jitter,
+        centre=(0.5 + jitter(2) * settings.translate) * settings.imgsz,
+        colour=1 + jitter(3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v],
+        flip=random.random(images) < settings.fliplr,
+    )

@@ -1,0 +1,69 @@
+"""The machine that trains: choosing a device, tuning the process, and describing both."""
+
+import ctypes
+import platform
+import re
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+import repro
+from repro.errors import InputError
+from repro.files import digest
+from repro.results.records import Environment
+
+_LIBRARIES = ("torch", "torchvision", "ultralytics-opencv-headless", "timm", "numpy")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def pick_device(name: str) -> torch.device:
+    """`auto`, `cpu`, or the number of a GPU."""
+    gpus = torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    number = 0 if name == "auto" else int(name)
+    if number >= gpus:
+        raise InputError(f"--device {name}: torch sees {gpus} GPUs here. Try --device cpu.")
+    return torch.device("cuda", number)
+
+
+def prepare(device: torch.device, threads: int | None = None) -> None:
+    """Set the process up for speed. Nothing here changes the mathematics."""
+    if threads:
+        torch.set_num_threads(threads)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # By default each large tensor goes back to the kernel, and is paged in afresh next step.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def environment(device: torch.device, mixed_precision: bool) -> Environment:
+    return Environment(
+        code=_code_version(),
+        libraries={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        hardware=hardware(device),
+        device=device.type,
+        threads=torch.get_num_threads(),
+        precision="mixed" if mixed_precision else "float32",
+    )
+
+
+@cache
+def _code_version() -> str:
+    """A digest tells edited code from released code, with or without a git checkout."""
+    files = sorted(Path(repro.__file__).parent.rglob("*.py"))
+    return f"{version('uav-repro')}+{digest([file.read_text('utf-8') for file in files])}"

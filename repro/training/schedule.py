@@ -1,0 +1,51 @@
+"""The learning rate, momentum and accumulation at each step, as in ultralytics 8.0."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from repro.recipes.design import Settings
+
+LEAST_WARMUP_STEPS = 100
+
+
+class Pace(NamedTuple):
+    rate: float
+    bias_rate: float
+    momentum: float
+    accumulate: int  # batches to one update of the weights
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A step is one batch, counted from 0 across the whole run."""
+
+    settings: Settings
+    steps_per_epoch: int
+
+    @property
+    def warmup_steps(self) -> int:
+        epochs = self.settings.warmup_epochs
+        return max(round(epochs * self.steps_per_epoch), LEAST_WARMUP_STEPS) if epochs else 0
+
+    @property
+    def weight_decay(self) -> float:
+        """Scaled to the number of images in an update, since the loss is a sum over them."""
+        settings = self.settings
+        images = settings.batch * self.at(self.warmup_steps).accumulate
+        return settings.weight_decay * images / settings.nominal_batch
+
+    def at(self, step: int) -> Pace:
+        settings = self.settings
+        remaining = 1 - step // self.steps_per_epoch / settings.epochs
+        rate = settings.lr0 * (settings.lrf + (1 - settings.lrf) * remaining)
+
+        def warmed(start: float, end: float) -> float:
+            warming = step < self.warmup_steps
+            return start + (end - start) * step / self.warmup_steps if warming else end
+
+        return Pace(
+            rate=warmed(0, rate),
+            bias_rate=warmed(settings.warmup_bias_lr, rate),
+            momentum=warmed(settings.warmup_momentum, settings.momentum),
+            accumulate=max(round(warmed(1, settings.nominal_batch / settings.batch)), 1),
+        )

@@ -1,0 +1,90 @@
+"""YOLOv8 as a detector: its loss, and its decoding."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from repro.models.yolo import BINS, Logits, YOLOv8, anchors, decode
+from repro.recipes.design import Design
+from repro.training.assigner import Candidates, assign, list_candidates
+from repro.training.batch import Labels
+from repro.training.box_losses import BOX_LOSSES, BoxPairs
+from repro.training.detector import MIN_SCORE, Detector
+from repro.training.suppression import suppress
+
+MOST_CANDIDATES = 30_000
+SUPPRESSION_OVERLAP = 0.7
+
+
+class YoloDetector(Detector):
+    network: YOLOv8
+    method = f"multi-label; per-class NMS at IoU {SUPPRESSION_OVERLAP}; float32"
+
+    def __init__(self, design: Design, classes: int, steps: int) -> None:
+        super().__init__()
+        self.network = YOLOv8(design.model, classes)
+        self.box_loss = BOX_LOSSES[design.loss.box](design.loss, steps)
+        self.gains = design.loss.box_gain, design.loss.class_gain, design.loss.dfl_gain
+        self.widen = design.settings.assigner == "widened"
+
+    def targets(self, labels: Labels, images: Tensor) -> Candidates:
+        height, width = images.shape[2:]
+        listed = list_candidates(labels, height, width, self.network.strides, self.widen)
+        return Candidates(*(column.to(images.device, non_blocking=True) for column in listed))
+
+    def loss(self, images: Tensor, targets: Candidates) -> dict[str, Tensor]:
+        logits = self.network.logits(images)
+        with torch.autocast(images.device.type, enabled=False):
+            return self.loss_of(logits, targets, (images.shape[3], images.shape[2]))
+
+    def loss_of(
+        self, logits: Logits, candidates: Candidates, image_size: tuple[int, int]
+    ) -> dict[str, Tensor]:
+        """Each term is over the sum of the target scores."""
+        images, anchor_count, classes = logits.classes.shape
+        scores = logits.classes.float()
+        sides = logits.sides.flatten(0, 1).index_select(0, candidates.cell).float()
+        own_score = scores.flatten().index_select(0, candidates.cell * classes + candidates.label)
+        predicted = decode(sides, candidates.anchor)
+        matched, target = assign(candidates, predicted, own_score.sigmoid(), images * anchor_count)
+
+        terms = {
+            "box": self.box_loss(BoxPairs(predicted, candidates.box, image_size, matched)) @ target,
+            # Binary cross-entropy is softplus(x) − t·x, and t is 0 but at the matched pairs.
+            "class": F.softplus(scores).sum() - own_score @ target,
+            "dfl": _distribution_focal_loss(sides, candidates) @ target,
+        }
+        scale = 1 / target.sum().clamp(min=1)
+        return {name: terms[name] * gain * scale for name, gain in zip(terms, self.gains, strict=True)}
+
+    def loss_weight(self, images: int) -> float:
+        return images
+
+    def predict(self, images: Tensor, most: int) -> list[Tensor]:
+        """Every pair of an anchor and a class is a candidate, as in ultralytics' validation."""
+        logits = self.network.logits(images)
+        grid = anchors(images.shape[2], images.shape[3], self.network.strides, images.device)
+        classes = logits.classes.shape[2]
+        scores = logits.classes.flatten(1).float()
+        counts = (scores > math.log(MIN_SCORE / (1 - MIN_SCORE))).sum(1).clamp(max=MOST_CANDIDATES)
+        best, places = scores.topk(int(counts.max()), dim=1)
+        found = []
+        for index, count in enumerate(counts.tolist()):
+            anchor, label = places[index, :count] // classes, places[index, :count] % classes
+            boxes = decode(logits.sides[index, anchor].float(), grid[anchor])
+            rows = torch.column_stack([boxes, best[index, :count].sigmoid(), label])
+            found.append(rows[suppress(boxes, label, SUPPRESSION_OVERLAP, most)])
+        return found
+
+
+def _distribution_focal_loss(sides: Tensor, candidates: Candidates) -> Tensor:
+    """Li et al., 2020: cross-entropy on the two bins around each side's true distance."""
+    centre, stride = candidates.anchor[:, :2], candidates.anchor[:, 2:].clamp(min=1)
+    distance = torch.cat([centre - candidates.box[:, :2], candidates.box[:, 2:] - centre], dim=1)
+    distance = (distance / stride).clamp(0, BINS - 1.01)[..., None]
+    below = distance.long()
+    log_shares = sides.unflatten(1, (4, BINS)).log_softmax(dim=2)
+    around = log_shares.gather(2, torch.cat([below, below + 1], dim=2))
+    return -torch.lerp(around[..., :1], around[..., 1:], distance - below).mean(dim=(1, 2))
