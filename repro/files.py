@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,13 @@ def decode(content: bytes, origin: object) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def plain_name(name: str, kind: str) -> str:
+    """A name that is safe as part of a path."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.endswith(".yaml"):
+        raise InputError(f"'{name}' cannot name a {kind}. Use letters, digits, '-', '_' and '.'.")
+    return name
 
 
 def is_clutter(name: str) -> bool:

@@ -16,6 +16,7 @@ orderings:
   - says: Ratios above 1 usually beat those below.
     better: [ratio-1.1, ratio-1.2, ratio-1.3, ratio-1.5]
     worse: [ratio-0.7, ratio-0.8]
+    on_average: true
 assumptions:
   - >-
     We do not have the table's figures, so none is claimed here. The ratios are our choice within

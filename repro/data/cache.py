@@ -36,15 +36,20 @@ def scaled_sizes(sizes: Array, imgsz: int) -> Array:
     return np.minimum(scaled, imgsz).astype(np.int64)
 
 
+def scale_image(image: Array, imgsz: int) -> Array:
+    (size,) = scaled_sizes(np.array([image.shape[1::-1]]), imgsz).tolist()
+    return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
+
+
+def cache_path(split: Split, imgsz: int, folder: Path) -> Path:
+    return folder / f"{split.fingerprint}-{imgsz}.rgb"
+
+
 def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
     """Map a split's cache, building it first if need be."""
     sizes = scaled_sizes(split.sizes, imgsz)
     starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * 3)])
-    path = folder / f"{split.fingerprint}-{imgsz}.rgb"
-
-    def scale(index: int) -> Array:
-        size = tuple(sizes[index].tolist())
-        return cv2.resize(read_image(split.path(index)), size, interpolation=cv2.INTER_LINEAR)
+    path = cache_path(split, imgsz, folder)
 
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
@@ -52,7 +57,10 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
             remove_drafts(folder)
             require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
             with writing(path) as file:
-                images = in_threads(scale, range(len(split)))
+                images = in_threads(
+                    lambda index: scale_image(read_image(split.path(index)), imgsz),
+                    range(len(split)),
+                )
                 for image in track(images, f"Caching {split.name}", len(split)):
                     file.write(image.data)
     # Copy-on-write only because torch wants writable memory; nothing writes.

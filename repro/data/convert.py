@@ -80,7 +80,9 @@ def _drawn(samples: list[Sample], draws: list[Draw]) -> list[Sample]:
     return samples
 
 
-def _classes(reading: Reading, source: Source, manifest: Manifest | None) -> tuple[list[str], Array]:
+def _classes(
+    reading: Reading, source: Source, manifest: Manifest | None
+) -> tuple[list[str], Array]:
     """The dataset's classes, and the new label of each of the source's (-1 if not picked)."""
     found = reading.classes
     if manifest:
@@ -129,6 +131,7 @@ def _arrays(
     kind[(label < 0) & (kind != Kind.REGION)] = Kind.OTHER
     return {
         "files": np.array([os.path.relpath(sample.image, root) for sample in samples]),
+        "checksums": np.array([found.checksum.hex() for found in measurements]),
         "image_ids": np.array([sample.id for sample in samples if sample.id], np.str_),
         "sizes": sizes,
         "image": image,

@@ -92,6 +92,12 @@ class Dataset:
     def cache_folder(self) -> Path:
         return self.folder / "image-cache"
 
+    @property
+    def default_split(self) -> str:
+        """To score on: the one for validation, or the only one."""
+        splits = list(self.index.splits)
+        return splits[0] if len(splits) == 1 else self.index.val
+
     def entry(self, split: str) -> SplitEntry:
         if split not in self.index.splits:
             problem = unknown("split", split, self.index.splits)
@@ -109,6 +115,7 @@ class Dataset:
                 fingerprint=entry.fingerprint,
                 root=self.folder / entry.source.path,
                 files=stored["files"].tolist(),
+                checksums=stored["checksums"].tolist(),
                 image_ids=stored["image_ids"].tolist(),
                 category_ids=self.index.category_ids,
                 **arrays,

@@ -19,7 +19,9 @@ def export(dataset: Dataset, layout: str, out: Path) -> None:
     """Write every split, with copies of its images, to a new folder."""
     splits = [dataset.split(name) for name in dataset.index.splits]
     with building(out) as folder:
-        size = sum(split.path(index).stat().st_size for split in splits for index in range(len(split)))
+        size = sum(
+            split.path(index).stat().st_size for split in splits for index in range(len(split))
+        )
         require_space(folder, size, "The export")
         for split in splits:
             images = folder / "images" / split.name
@@ -91,7 +93,9 @@ def _write_coco(split: Split, folder: Path) -> int:
                 "area": box[2] * box[3],
                 "iscrowd": int(split.kind[row] == Kind.IGNORED),
             }
-            for number, (row, box) in enumerate(zip(rows, split.boxes[rows].tolist(), strict=True), 1)
+            for number, (row, box) in enumerate(
+                zip(rows, split.boxes[rows].tolist(), strict=True), 1
+            )
         ],
         "categories": [
             {"id": number, "name": name}

@@ -1,6 +1,5 @@
 """The datasets of a workspace: finding and opening them."""
 
-import re
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,7 +7,7 @@ from filelock import FileLock
 from repro.data.dataset import INDEX, Dataset, Index, Source, labels_path, stamp
 from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
-from repro.files import building
+from repro.files import building, plain_name
 from repro.progress import notice
 
 SMOKE = "smoke"
@@ -19,9 +18,7 @@ class MissingDatasetError(InputError):
 
 
 def dataset_folder(home: Path, name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.endswith(".yaml"):
-        raise InputError(f"'{name}' cannot name a dataset. Use letters, digits, '-', '_' and '.'.")
-    return home / "datasets" / name
+    return home / "datasets" / plain_name(name, "dataset")
 
 
 def dataset_names(home: Path) -> list[str]:

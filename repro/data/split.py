@@ -34,6 +34,7 @@ class Split:
     boxes: Array  # (rows, 4): x, y, w, h in original pixels
     label: Array  # (rows,): an index into classes, or -1
     kind: Array  # (rows,)
+    checksums: list[str] = field(default_factory=list)  # of the image files
     # The ids that a COCO source gave its images and classes, which results files may use.
     image_ids: list[str] = field(default_factory=list)
     category_ids: list[int] | None = None
@@ -43,6 +44,21 @@ class Split:
 
     def path(self, index: int) -> Path:
         return self.root / self.files[index]
+
+    def sample(self, count: int) -> "Split":
+        """Up to so many images that have objects, spread evenly over the split."""
+        peopled = np.unique(self.image[self.trainable])
+        chosen = np.unique(peopled[np.linspace(0, len(peopled) - 1, count).astype(int)])
+        rows = np.isin(self.image, chosen)
+        return Split(
+            *(self.name, self.classes, f"{self.fingerprint}-{count}", self.root),
+            files=[self.files[index] for index in chosen],
+            sizes=self.sizes[chosen],
+            image=np.searchsorted(chosen, self.image[rows]),
+            boxes=self.boxes[rows],
+            label=self.label[rows],
+            kind=self.kind[rows],
+        )
 
     @cached_property
     def stems(self) -> list[str]:

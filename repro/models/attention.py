@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from repro.models.pieces import Pieces
+
 
 class SqueezeExcite(nn.Module):
     """A weight for each channel, from the means of all channels (Hu et al., 2018)."""
@@ -39,4 +41,4 @@ class LSKA(nn.Module):
         return x * self.weights(x)
 
 
-ATTENTIONS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "se": SqueezeExcite}
+ATTENTIONS: Pieces[Callable[[int], nn.Module]] = Pieces({"none": nn.Identity, "se": SqueezeExcite})

@@ -1,11 +1,14 @@
 """Backbones. Each has `widths`, and returns maps, for P2 to P5 in that order."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from repro.models.attention import LSKA
 from repro.models.nodes import NODES
+from repro.models.pieces import Pieces
 from repro.models.scales import SCALES
 from repro.models.stock import SPPF, Conv
 from repro.recipes.design import ModelSpec
@@ -51,10 +54,29 @@ def efficientvit(spec: ModelSpec) -> Stages:
     return Stages(stages, [16, 64, 128, 192])
 
 
-BACKBONES: dict[str, Callable[[ModelSpec], nn.Module]] = {
-    "darknet": darknet,
-    "efficientvit": efficientvit,
-}
+class ResNet(Stages):
+    """timm's ResNet, which takes its input standardised as ImageNet's is."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        from timm import create_model
+
+        net: Any = create_model(spec.backbone, num_classes=0)
+        stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1)
+        widths = [stage["num_chs"] for stage in net.feature_info[1:]]
+        super().__init__([stem, net.layer2, net.layer3, net.layer4], widths)
+        for name, values in {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}.items():
+            self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return super().forward((x - self.mean) / self.std)
+
+
+BACKBONES: Pieces[Callable[[ModelSpec], nn.Module]] = Pieces(
+    {"darknet": darknet, "efficientvit": efficientvit, "resnet18": ResNet, "resnet50": ResNet}
+)
 
 
 def pooling(name: str, width_in: int, width: int) -> nn.Module:

@@ -26,8 +26,9 @@ def _fuse_children(parent: nn.Module) -> None:
         else:
             _fuse_children(child)
     # Only in these are the children known to run in the order in which they are listed.
-    if type(parent).forward in (nn.Sequential.forward, Conv.forward):
+    in_order = type(parent).forward in (nn.Sequential.forward, Conv.forward)
+    if in_order or type(parent).__module__ == "timm.models.resnet":
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+            if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, nn.Identity())

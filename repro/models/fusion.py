@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from repro.models.pieces import Pieces
 from repro.models.stock import Conv
 
 
@@ -39,7 +40,9 @@ class NormalisedSum(Fusion):
     def forward(self, maps: list[Tensor]) -> Tensor:
         weights = self.weights.relu()
         shares = weights / (weights.sum() + 1e-4)
-        return _total([share * x for share, x in zip(shares, _each(self.adapters, maps), strict=True)])
+        return _total(
+            [share * x for share, x in zip(shares, _each(self.adapters, maps), strict=True)]
+        )
 
 
 class ProjectedSum(Fusion):
@@ -74,9 +77,11 @@ def _total(maps: list[Tensor]) -> Tensor:
     return sum(maps[1:], start=maps[0])
 
 
-FUSIONS: dict[str, Callable[[list[int], int], nn.Module]] = {
-    "concat": Concatenation,
-    "bifpn": NormalisedSum,
-    "weight": ProjectedSum,
-    "adaptive": GatedSum,
-}
+FUSIONS: Pieces[Callable[[list[int], int], nn.Module]] = Pieces(
+    {
+        "concat": Concatenation,
+        "bifpn": NormalisedSum,
+        "weight": ProjectedSum,
+        "adaptive": GatedSum,
+    }
+)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from repro.models.dbb import DiverseBranchBlock
+from repro.models.pieces import Pieces
 from repro.models.stock import C3, C2f, C3Ghost, Conv, GhostBottleneck
 
 
@@ -69,14 +70,16 @@ class VoVGSCSP(nn.Module):
 
 
 # (width in, width, repeats, residual). Only C2f's plain units can be other than residual.
-NODES: dict[str, Callable[[int, int, int, bool], nn.Module]] = {
-    "c2f": C2f,
-    "c2f-dbb": C2fDBB,
-    "c2f-ghost": lambda width_in, width, repeats, _: C2fGhost(width_in, width, repeats),
-    "c3": lambda width_in, width, repeats, _: C3(width_in, width, repeats),
-    "c3ghost": lambda width_in, width, repeats, _: C3Ghost(width_in, width, repeats),
-    "vovgscsp": lambda width_in, width, repeats, _: VoVGSCSP(width_in, width, repeats),
-}
+NODES: Pieces[Callable[[int, int, int, bool], nn.Module]] = Pieces(
+    {
+        "c2f": C2f,
+        "c2f-dbb": C2fDBB,
+        "c2f-ghost": lambda width_in, width, repeats, _: C2fGhost(width_in, width, repeats),
+        "c3": lambda width_in, width, repeats, _: C3(width_in, width, repeats),
+        "c3ghost": lambda width_in, width, repeats, _: C3Ghost(width_in, width, repeats),
+        "vovgscsp": lambda width_in, width, repeats, _: VoVGSCSP(width_in, width, repeats),
+    }
+)
 
 # (width in, width, kernel, stride)
 DOWNSAMPLERS: dict[str, Callable[[int, int, int, int], nn.Module]] = {

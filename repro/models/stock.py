@@ -6,6 +6,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,7 +16,7 @@ import torch
 
 
 @contextmanager
-def contained() -> Iterator[None]:
+def _contained() -> Iterator[None]:
     """Import from ultralytics with no network, no pip, and nothing written in the user's home.
 
     It reads these variables as it is imported. What it then changes in the process is undone.
@@ -22,6 +25,10 @@ def contained() -> Iterator[None]:
     threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
     settings = tempfile.mkdtemp(prefix="repro-ultralytics-")
     atexit.register(shutil.rmtree, settings, ignore_errors=True)
+    # It downloads its fonts, even when told that it is offline, unless it finds files here.
+    Path(settings, "Ultralytics").mkdir()
+    for font in ("Arial.ttf", "Arial.Unicode.ttf"):
+        Path(settings, "Ultralytics", font).touch()
     os.environ.update(
         YOLO_OFFLINE="true",
         YOLO_AUTOINSTALL="false",
@@ -39,7 +46,13 @@ def contained() -> Iterator[None]:
         cv2.setNumThreads(cv2_threads)
 
 
-with contained():
+def peer(name: str) -> Any:
+    """Any other part of ultralytics, such as `nn.tasks.DetectionModel`, to compare ours with."""
+    module, _, attribute = f"ultralytics.{name}".rpartition(".")
+    return getattr(import_module(module), attribute)
+
+
+with _contained():
     from ultralytics.nn.modules import (
         C3,
         SPPF,
@@ -50,4 +63,4 @@ with contained():
         GhostBottleneck,
     )
 
-__all__ = ["C3", "SPPF", "C2f", "C3Ghost", "Conv", "Detect", "GhostBottleneck"]
+__all__ = ["C3", "SPPF", "C2f", "C3Ghost", "Conv", "Detect", "GhostBottleneck", "peer"]

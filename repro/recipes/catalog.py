@@ -1,15 +1,22 @@
 """Finding recipes by name, alias or path."""
 
+import math
+from collections.abc import Collection
 from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 from repro.errors import InputError, unknown
-from repro.recipes.design import layered
-from repro.recipes.recipe import Recipe
+from repro.recipes.design import Design, Settings, anchored, assignments, change, layered
+from repro.recipes.recipe import Claimed, Recipe, Row
 from repro.schema import read_yaml
 from repro.workspace import BUNDLED
 
+MOST_ROWS = 1000
+
 Recipes = dict[str, Recipe]
+Layer = TypeVar("Layer", bound=Design)
 
 
 @cache
@@ -28,7 +35,7 @@ def find(requests: list[str]) -> Recipes:
     for request in requests:
         if request == "all":
             found |= built_in()
-        elif name := _full_name(request):
+        elif name := full_name(request):
             found[name] = built_in()[name]
         elif (path := Path(request).expanduser()).is_file():
             found[str(path.resolve())] = load(path)
@@ -41,25 +48,32 @@ def load(path: Path) -> Recipe:
     """Read a recipe file, on top of any that it extends."""
     recipe = _read_extended(path, ())
     if not recipe.rows:
-        raise InputError(f"{path} has no rows. List them under `rows:`.")
+        raise InputError(f"{path} has no rows. List them under `rows:`, or give a `grid:`.")
     ordered = [row for claim in recipe.orderings for row in claim.better + claim.worse]
-    for row in [recipe.baseline, *ordered]:
-        if row is not None and row not in recipe.rows:
-            raise InputError(f"{path}: {unknown('row', row, recipe.rows)}")
+    references: list[tuple[str, list[str], Collection[str]]] = [
+        ("row", [recipe.baseline, *ordered] if recipe.baseline else ordered, recipe.rows),
+        ("tick", [tick for row in recipe.rows.values() for tick in row.ticked], recipe.ticks),
+        ("setting", recipe.varies, Settings.model_fields),
+    ]
+    for kind, names, valid in references:
+        if strays := [name for name in names if name not in valid]:
+            raise InputError(f"{path}: {unknown(kind, strays[0], valid)}")
     return recipe
 
 
 def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
     if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself.")
-    recipe = read_yaml(path, Recipe)
+    recipe = _expanded(read_yaml(path, Recipe), path)
     if recipe.extends is None:
         return recipe
-    base_path = path.parent / recipe.extends
-    if not base_path.is_file():
-        raise InputError(f"{path} extends {base_path}, which is not a file.")
-    base = _read_extended(base_path, (*extended_by, path.resolve()))
-    return base.model_copy(
+    if (base_path := path.parent / recipe.extends).is_file():
+        base = _read_extended(base_path, (*extended_by, path.resolve()))
+    elif name := full_name(recipe.extends):
+        base = built_in()[name]
+    else:
+        raise InputError(f"{path}, extends: {_not_found(recipe.extends)}")
+    merged = base.model_copy(
         update={key: getattr(recipe, key) for key in recipe.model_fields_set}
         | dict(layered(base.stated(), recipe.stated()))
         | {
@@ -68,9 +82,54 @@ def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
             "inconsistencies": recipe.inconsistencies + base.inconsistencies,
         }
     )
+    return merged.model_copy(update={"departs": base.departs + _departures(base, merged)})
 
 
-def _full_name(request: str) -> str | None:
+def _departures(base: Recipe, merged: Recipe) -> list[str]:
+    """The changes under the claims that a recipe inherits."""
+    departures = []
+    for name, row in base.rows.items():
+        if merged.rows[name] is row and row.claimed != Claimed():
+            old, new = (
+                assignments(recipe.design(name).model_dump()) | {"dataset": recipe.dataset}
+                for recipe in (base, merged)
+            )
+            departures += [f"{key}={new[key]}" for key in new if new[key] != old[key]]
+    return list(dict.fromkeys(departures))
+
+
+def _expanded(recipe: Recipe, path: Path) -> Recipe:
+    """With its grid as rows, and with the files that it names found from its own folder."""
+
+    def placed(design: Layer) -> Layer:
+        return design.model_copy(update=dict(layered(anchored(design.stated(), path.parent))))
+
+    rows = recipe.rows | _grid_rows(recipe, path)
+    rows = {
+        name: placed(row).model_copy(update={"smoke": placed(row.smoke)})
+        for name, row in rows.items()
+    }
+    if strays := [name for name in rows if "," in name or not name.strip() or name != name.strip()]:
+        raise InputError(f"{path}: '{strays[0]}' cannot name a row: --rows could not pick it.")
+    return placed(recipe).model_copy(update={"rows": rows})
+
+
+def _grid_rows(recipe: Recipe, path: Path) -> dict[str, Row]:
+    if math.prod(map(len, recipe.grid.values())) > MOST_ROWS:
+        raise InputError(f"{path}: the grid has over {MOST_ROWS:,} rows, which is the limit.")
+    rows = {}
+    for values in product(*recipe.grid.values()) if recipe.grid else ():
+        name = "-".join(str(value).rpartition(":")[2] for value in values)
+        if name in rows or name in recipe.rows:
+            raise InputError(f"{path}: the grid gives a second row named {name}.")
+        try:
+            rows[name] = Row.model_validate(layered(*map(change, recipe.grid, values)).stated())
+        except InputError as error:
+            raise InputError(f"{path}, grid: {error}") from None
+    return rows
+
+
+def full_name(request: str) -> str | None:
     for name, recipe in built_in().items():
         paper = name.rpartition("/")[0]
         if request in (name, *recipe.aliases, *(f"{paper}/{alias}" for alias in recipe.aliases)):

@@ -1,8 +1,11 @@
 """What to train and how: a network, a loss and the training settings. No torch here."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, GetPydanticSchema, ValidationError, model_validator
+from pydantic_core.core_schema import no_info_after_validator_function
 
 from repro.errors import InputError, unknown
 from repro.schema import Strict, explain
@@ -10,30 +13,59 @@ from repro.schema import Strict, explain
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 
-Node = Literal["c2f", "c2f-ghost", "c2f-dbb", "c3", "c3ghost", "vovgscsp"]
-BoxLossName = Literal[
-    "iou", "giou", "diou", "ciou", "eiou", "siou", "wiou-v1", "wiou-v2", "wiou-v3",
-    "mpdiou", "inner-iou", "inner-mpdiou",
-]  # fmt: skip
+PLUGIN_PATTERN = r"^.+\.py:\w+$"
+
+
+def is_plugin(name: object) -> bool:
+    """Whether a name is `FILE.py:NAME`, a piece of the user's own."""
+    return isinstance(name, str) and re.match(PLUGIN_PATTERN, name) is not None
+
+
+def _choices(*built_in: str) -> GetPydanticSchema:
+    """The check, and the JSON Schema, of a key that takes a built-in name or a plug-in."""
+
+    def check(name: str) -> str:
+        if name in built_in or is_plugin(name):
+            return name
+        raise ValueError(f"{unknown('value', name, built_in)} Or your own, as FILE.py:NAME.")
+
+    options = [{"enum": list(built_in)}, {"type": "string", "pattern": PLUGIN_PATTERN}]
+    return GetPydanticSchema(
+        lambda source, handler: no_info_after_validator_function(check, handler(source)),
+        lambda schema, handler: {"anyOf": options},
+    )
+
+
+NODES = ("c2f", "c2f-ghost", "c2f-dbb", "c3", "c3ghost", "vovgscsp")
+RESNETS = ("resnet18", "resnet50")
+BOX_LOSSES = (
+    *("iou", "giou", "diou", "ciou", "eiou", "siou", "wiou-v1", "wiou-v2", "wiou-v3"),
+    *("mpdiou", "inner-iou", "inner-mpdiou"),
+)
 
 
 class ModelSpec(Strict):
-    """A YOLOv8 variant. The defaults are stock YOLOv8n."""
+    """A network. The defaults are stock YOLOv8n; other detectors read `backbone` and `slim`."""
 
+    detector: Literal["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"] = "yolov8"
+    slim: bool = False  # a quarter of the width and of the samples, for smoke runs
     scale: Literal["n", "s", "m"] = "n"
-    backbone: Literal["darknet", "efficientvit"] = "darknet"
-    backbone_node: Node = "c2f"
+    backbone: Annotated[str, _choices("darknet", "efficientvit", *RESNETS)] = "darknet"
+    backbone_node: Annotated[str, _choices(*NODES)] = "c2f"
     pooling: Literal["sppf", "sppf-lska"] = "sppf"
     neck: Literal["pan", "bifpn"] = "pan"
-    fusion: Literal["concat", "adaptive", "weight", "bifpn"] | None = None
-    node: Node = "c2f"
+    fusion: Annotated[str, _choices("concat", "adaptive", "weight", "bifpn")] | None = None
+    node: Annotated[str, _choices(*NODES)] = "c2f"
     downsample: Literal["conv", "gsconv"] = "conv"
-    attention: Literal["none", "se"] = "none"
+    attention: Annotated[str, _choices("none", "se")] = "none"
     p2: Literal["none", "node", "head", "head-narrow"] = "none"
 
     def resolved(self) -> Self:
         """The one spelling of this network, so that equal networks share their runs."""
-        changes: dict[str, str] = {}
+        if self.detector != "yolov8":
+            backbone = "resnet50" if self.backbone == "darknet" else self.backbone
+            return type(self)(detector=self.detector, slim=self.slim, backbone=backbone)
+        changes: dict[str, object] = {"slim": False}
         if self.fusion is None:
             changes["fusion"] = "bifpn" if self.neck == "bifpn" else "concat"
         if self.backbone != "darknet":
@@ -46,7 +78,7 @@ class ModelSpec(Strict):
 class LossSpec(Strict):
     """The box loss, and the weights of the three terms."""
 
-    box: BoxLossName = "ciou"
+    box: Annotated[str, _choices(*BOX_LOSSES)] = "ciou"
     ratio: float = Field(1.2, gt=0, le=10)
     wiou_alpha: float = Field(1.9, gt=1)
     wiou_delta: float = Field(3.0, gt=0)
@@ -70,6 +102,8 @@ class LossSpec(Strict):
             "wiou_gamma": ("wiou-v2",),
             "wiou_momentum": ("wiou-v2", "wiou-v3"),
         }
+        if is_plugin(self.box):  # it may read any of them
+            return self
         unread = {key for key, losses in readers.items() if self.box not in losses}
         return self.model_validate(self.model_dump(exclude=unread))
 
@@ -84,7 +118,10 @@ class Settings(Strict):
     nominal_batch: int = Field(64, ge=1)
     assigner: Literal["2023", "widened"] = "2023"
     amp: bool = True
+    init: str | None = None  # weights to start from: imagenet, a run's id, a file, or yolov8n.pt
 
+    optimizer: Literal["nesterov", "sgd", "adam"] = "nesterov"
+    schedule: Literal["linear", "steps"] = "linear"
     lr0: float = Field(0.01, gt=0)
     lrf: Share = 0.01
     momentum: float = Field(0.937, gt=0, lt=1)
@@ -93,6 +130,7 @@ class Settings(Strict):
     warmup_momentum: float = Field(0.8, gt=0, lt=1)
     warmup_bias_lr: Amount = 0.1
 
+    mosaic: bool = True
     close_mosaic: int = Field(10, ge=0)
     scale_jitter: float = Field(0.5, ge=0, lt=1)
     translate: Share = 0.1
@@ -128,6 +166,23 @@ def layered(*layers: Changes) -> Design:
     return Design.model_validate(merged)
 
 
+def anchored(changes: Changes, folder: Path) -> Changes:
+    """The changes with the files that they name, plug-ins and weights, found from a folder."""
+
+    def anchor(key: str, value: Any) -> Any:
+        if is_plugin(value):
+            file, _, name = value.rpartition(":")
+            return f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+        if key == "init" and value and (file := folder / Path(value).expanduser()).is_file():
+            return str(file.resolve())
+        return value
+
+    return {
+        section: {key: anchor(key, value) for key, value in values.items()}
+        for section, values in changes.items()
+    }
+
+
 def assignments(changes: Changes) -> dict[str, Any]:
     """Changes under the keys that `--set` takes."""
     return {
@@ -137,25 +192,29 @@ def assignments(changes: Changes) -> dict[str, Any]:
     }
 
 
-def parse_assignments(texts: list[str]) -> Changes:
-    """Read `--set` options. A key is `epochs`, `model.node`, or just `node`."""
+def change(name: str, value: Any) -> Changes:
+    """One change, validated. Its name is `epochs`, `model.node`, or just `node`."""
     places = {
-        name: (section, key)
+        spelling: (section, key)
         for section, kind in SECTIONS.items()
         for key in kind.model_fields
-        for name in (key, f"{section}.{key}")
+        for spelling in (key, f"{section}.{key}")
     } | {"loss": ("loss", "box")}
+    if name not in places:
+        raise InputError(unknown("key", name, (key for key in places if "." not in key)))
+    section, key = places[name]
+    try:
+        return layered({section: {key: value}}).stated()
+    except ValidationError as error:
+        raise InputError(f"{name}: {explain(error.errors()[0])}") from None
+
+
+def parse_assignments(texts: list[str]) -> Changes:
+    """Read `--set` options. An empty value unsets a key such as `init`."""
     layers = []
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not equals:
             raise InputError(f"--set {text}: write KEY=VALUE, as in --set epochs=30.")
-        if name not in places:
-            bare = (name for name in places if "." not in name)
-            raise InputError(f"--set {text}: {unknown('key', name, bare)}")
-        section, key = places[name]
-        try:
-            layers.append(layered({section: {key: value}}).stated())
-        except ValidationError as error:
-            raise InputError(f"--set {text}: {explain(error.errors()[0])}") from None
-    return layered(*layers).stated()
+        layers.append(change(name, value or None))
+    return anchored(layered(*layers).stated(), Path())

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from repro.recipes.design import Changes, Design, assignments, layered
 from repro.schema import Strict
@@ -34,6 +35,7 @@ class Row(Design):
     """What sets one row apart from the rest of its table."""
 
     claimed: Claimed = Claimed()
+    ticked: list[str] = Field(default_factory=list)
     smoke: Design = Design()
 
 
@@ -41,8 +43,9 @@ class Ordering(Strict):
     """A claim that some rows beat others."""
 
     says: str
-    better: list[str]
-    worse: list[str]
+    better: list[str] = Field(min_length=1)
+    worse: list[str] = Field(min_length=1)
+    on_average: bool = False  # and not each of them against each
 
 
 class Conditions(Strict):
@@ -63,27 +66,38 @@ class Recipe(Design):
     protocol: ProtocolName = "ultralytics-8.0"
     baseline: str | None = None
     rows: dict[str, Row] = Field(default_factory=dict)
+    grid: dict[str, list[str | float]] = Field(default_factory=dict)  # a row for each combination
+    ticks: list[str] = Field(default_factory=list)  # an ablation's columns
+    varies: list[str] = Field(default_factory=list)  # settings that each row has its own custom for
     orderings: list[Ordering] = Field(default_factory=list)
     not_comparable: str | None = None
     assumptions: list[str] = Field(default_factory=list)
     inconsistencies: list[str] = Field(default_factory=list)
+    # What this recipe changes in a table that it extends, whose claims then get no verdict.
+    departs: SkipJsonSchema[list[str]] = Field(default_factory=list)
 
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
-        """A row in full. Its own keys lie on top, because they are what the table compares."""
-        conditions = conditions or Conditions()
+        """A row in full. What it tests lies on top of everything, even of the user's changes."""
+        conditions, own = conditions or Conditions(), self.rows[row]
         return layered(
             self.stated(),
+            own.stated(),
             SMOKE if conditions.smoke else {},
+            own.smoke.stated() if conditions.smoke else {},
             conditions.changes,
-            self._own(row, conditions),
+            self._tested(row, conditions),
         )
 
     def kept_against(self, row: str, conditions: Conditions) -> list[str]:
         """The `key=value` pairs that a row keeps although the user set the key otherwise."""
         asked = assignments(conditions.changes)
-        own = assignments(self._own(row, conditions))
+        own = assignments(self._tested(row, conditions))
         return [f"{key}={value}" for key, value in own.items() if asked.get(key, value) != value]
 
-    def _own(self, row: str, conditions: Conditions) -> Changes:
+    def _tested(self, row: str, conditions: Conditions) -> Changes:
         own = self.rows[row]
-        return layered(own.stated(), own.smoke.stated() if conditions.smoke else {}).stated()
+        stated = layered(own.stated(), own.smoke.stated() if conditions.smoke else {}).stated()
+        return {
+            section: {key: value for key, value in values.items() if key not in self.varies}
+            for section, values in stated.items()
+        }

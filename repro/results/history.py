@@ -4,6 +4,8 @@ import csv
 import io
 from pathlib import Path
 
+from pydantic import Field
+
 from repro.files import write_text
 from repro.schema import Strict
 
@@ -14,8 +16,8 @@ class Epoch(Strict):
     """Accuracy is that of the averaged weights on val, under `ultralytics-8.0`, in percent."""
 
     epoch: int  # from 1
-    lr: float
-    losses: dict[str, float]  # means over the epoch's batches
+    lr: float | None = None
+    losses: dict[str, float] = Field(default_factory=dict)  # means over the epoch's batches
     ap50: float
     ap: float
 
@@ -44,10 +46,12 @@ def write_history(path: Path, history: list[Epoch]) -> None:
 
 def read_history(path: Path) -> list[Epoch]:
     """The epochs so far, which are none if the file is not there."""
-    if not path.is_file():
+    try:
+        lines = path.read_text(encoding="utf-8").splitlines()
+    except FileNotFoundError:
         return []
     history = []
-    for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
+    for row in csv.DictReader(lines):
         losses = {key.removesuffix(_LOSS): row.pop(key) for key in list(row) if key.endswith(_LOSS)}
         history.append(Epoch.model_validate(row | {"losses": losses}))
     return history

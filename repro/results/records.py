@@ -61,6 +61,7 @@ class Result(Strict):
     params: int
     gflops: float  # unfused, at the run's input size
     gflops_at_640: float
+    weights_loaded: float = 0  # the share that was pretrained
     detecting: Detecting
     scores: dict[Checkpoint, dict[str, Score]]  # on val, by protocol
     curves: dict[Checkpoint, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from repro.errors import InputError, some_of, unknown
-from repro.recipes.run_spec import RunSpec
+from repro.recipes.run_spec import RUN_ID, RunSpec
 from repro.results.history import Epoch, read_history
 from repro.results.records import Checkpoint, Request, Result, Run, State
 from repro.schema import read_stored, store
@@ -76,11 +76,17 @@ class RunFolder:
             file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {text}\n")
         return text
 
+    @cached_property
     def result(self) -> Result:
         return read_stored(self.result_file, Result)
 
+    @cached_property
     def history(self) -> list[Epoch]:
-        return read_history(self.history_file if self.done else self.progress_file)
+        """Of a finished run."""
+        return read_history(self.history_file)
+
+    def epochs_done(self) -> int:
+        return self.result.epochs if self.done else len(read_history(self.progress_file))
 
     @property
     def done(self) -> bool:
@@ -151,7 +157,7 @@ class Store:
 
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""
-        if (Path(name) / "run.json").is_file():
+        if (Path(name) / "run.json").is_file() and RUN_ID.fullmatch(Path(name).resolve().name):
             return RunFolder(Path(name).resolve())
         found = [folder for folder in self if len(name) >= 4 and folder.id.startswith(name)]
         rows = {} if found else {one: [asked.row for asked in one.run.requests] for one in self}

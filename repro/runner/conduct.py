@@ -21,6 +21,7 @@ from repro.scoring.score import precision_curves, score_all
 from repro.training.checkpoint import DamagedError, write_tensors
 from repro.training.detector import MIN_SCORE
 from repro.training.prediction import detections_kept, predict_split
+from repro.training.pretrained import starting_weights
 from repro.training.trainer import Trainer
 
 
@@ -36,7 +37,10 @@ def conduct(
         scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
         for name in (data.train, data.val)
     )
-    trainer = Trainer(spec, train, val, device)
+    trainer = Trainer(spec, train, val, device, starting_weights(home, spec))
+    if spec.settings.init:
+        share = f"{trainer.weights_loaded:.0%} of its weights"
+        notice(folder.log(f"{folder.row} takes {share} from {spec.settings.init}."))
     _resume(trainer, folder)
     while not trainer.finished:
         trainer.epoch(after_step=lambda: watch(trainer))
@@ -84,12 +88,13 @@ def _conclude(trainer: Trainer, folder: RunFolder) -> None:
     result = Result(
         finished=datetime.now(UTC).replace(microsecond=0),
         environments=trainer.environments,
-        seconds={part: round(seconds, 1) for part, seconds in trainer.seconds.items()},
+        seconds={part: round(seconds, 3) for part, seconds in trainer.seconds.items()},
         epochs=len(trainer.history),
         best_epoch=best_epoch,
         params=counting.parameters(network),
         gflops=counting.gflops(network, trainer.settings.imgsz),
         gflops_at_640=counting.gflops(network),
+        weights_loaded=trainer.weights_loaded,
         detecting=Detecting(min_score=MIN_SCORE, most=most, method=trainer.best.method),
         scores=scores,
         curves=curves,

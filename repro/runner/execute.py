@@ -30,11 +30,12 @@ def execute(home: Path, folders: list[RunFolder], devices: list[str], threads: i
     ids = [folder.id for folder in folders if not folder.done]
     if not ids:
         return
+    from repro.runner.preflight import preflight
     from repro.runner.worker import work
     from repro.training.machine import pick_device
 
-    for name in devices:
-        pick_device(name)
+    chosen = [pick_device(name) for name in devices]
+    preflight(home, folders, chosen[0])
     if len(devices) == 1:
         work(home, ids, devices[0], threads)
         return
@@ -63,7 +64,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
         task = progress.add_task(f"{len(folders)} runs", total=sum(epochs))
         while busy():
             done = (
-                total if folder.done else len(folder.history())
+                total if folder.done else folder.epochs_done()
                 for folder, total in zip(folders, epochs, strict=True)
             )
             progress.update(task, completed=sum(done))

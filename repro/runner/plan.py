@@ -40,7 +40,9 @@ def plan(
     for row in rows or ():
         if row not in known:
             raise InputError(unknown("row", row, known))
-    wanted = [(name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)]
+    wanted = [
+        (name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)
+    ]
     seeds = seeds or (1 if conditions.smoke else 3)
     if seeds * len(wanted) > MOST_RUNS:
         raise InputError(f"that is {seeds * len(wanted):,} runs, and the limit is {MOST_RUNS:,}.")
@@ -52,7 +54,9 @@ def plan(
         except MissingDatasetError as error:
             if not data_may_be_missing:
                 raise
-            notice(f"{error}\nThe ids below will change then, as they depend on the data.", "yellow")
+            notice(
+                f"{error}\nThe ids below will change then, as they depend on the data.", "yellow"
+            )
             return _as_published(name)
 
     designs = []

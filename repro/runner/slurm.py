@@ -1,5 +1,6 @@
 """Runs as Slurm jobs, through submitit."""
 
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,14 +46,26 @@ class _Job:
         return DelayedSubmission(self)
 
 
+def sbatch_options(texts: list[str]) -> dict[str, str]:
+    """Read `--sbatch KEY=VALUE` options, which become lines of a batch script."""
+    options = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"-*([a-z][a-z-]*)=(.+)", text)):
+            raise InputError(f"--sbatch {text}: write KEY=VALUE, as in --sbatch account=lab.")
+        options[parts[1]] = parts[2]
+    return options
+
+
 def submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> None:
     """Submit a job for each unfinished run, and wait for them. They outlive this command."""
     waiting = [folder for folder in folders if folder.state() not in ("done", "running")]
     jobs = _submit(home, waiting, resources, threads) if waiting else []
     watch(
         folders,
-        lambda: any(not job.done() for job in jobs)
-        or any(folder.state() == "running" for folder in folders),
+        lambda: (
+            any(not job.done() for job in jobs)
+            or any(folder.state() == "running" for folder in folders)
+        ),
         _SECONDS_BETWEEN_POLLS,
     )
 
@@ -61,10 +74,16 @@ def _submit(
     home: Path, folders: list[RunFolder], resources: Resources, threads: int | None
 ) -> list[Any]:
     require_extra("slurm", "submitit")
+    if not (resources.partition or "").isprintable():
+        raise InputError("--partition must be one line of text.")
     import submitit
+    import torch
+
+    from repro.runner.preflight import preflight
 
     if not shutil.which("sbatch"):
         raise InputError("--executor slurm needs Slurm's sbatch on the PATH.")
+    preflight(home, folders, torch.device("cpu"))
     logs = home / "results" / "slurm"
     executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
     optional = {

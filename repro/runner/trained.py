@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.data.dataset import Dataset, DataUsed
+from repro.data.images import in_threads, read_image
 from repro.data.library import open_dataset
 from repro.data.split import Split
 from repro.errors import InputError
+from repro.progress import track
 from repro.results.records import Checkpoint
 from repro.results.store import RunFolder
+from repro.runner.predict import Finder, in_batches
 from repro.scoring.detections import Detections
 
 if TYPE_CHECKING:
@@ -48,22 +51,38 @@ def open_split(
             f"run {folder.id} detects {', '.join(data.classes)}, but {dataset.name} has "
             f"{', '.join(dataset.index.classes)}."
         )
-    return dataset, dataset.split(split or dataset.index.val)
+    return dataset, dataset.split(split or dataset.default_split)
+
+
+def finder(
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    device: str,
+    sliced: bool,
+    min_score: float | None = None,
+) -> Finder:
+    """A run as a function from images to boxes."""
+    detector = load_detector(folder, checkpoint)
+    from repro.training.machine import pick_device, prepare
+    from repro.training.prediction import Predictor
+    from repro.training.slicing import Sliced
+
+    prepare(chosen := pick_device(device))
+    recorded, imgsz = folder.result.detecting, folder.run.spec.settings.imgsz
+    predictor = Predictor(
+        detector.to(chosen), imgsz, recorded.most, min_score or recorded.min_score
+    )
+    return Sliced(predictor) if sliced else predictor.on_images
 
 
 def predictions(
-    folder: RunFolder, checkpoint: Checkpoint, dataset: Dataset, split: Split, device: str = "auto"
+    folder: RunFolder, checkpoint: Checkpoint, split: Split, device: str, sliced: bool
 ) -> Detections:
     """The stored predictions. Only if there are none yet is torch imported to make them."""
-    file = folder.predictions_file(checkpoint, split.fingerprint)
+    file = folder.predictions_file(checkpoint, split.fingerprint + "-sliced" * sliced)
     if not file.exists():
-        detector = load_detector(folder, checkpoint)
-        from repro.data.cache import scaled_images
-        from repro.training.machine import pick_device, prepare
-        from repro.training.pixels import Pixels
-        from repro.training.prediction import detections_kept, predict_split
-
-        prepare(chosen := pick_device(device))
-        images = scaled_images(split, folder.run.spec.settings.imgsz, dataset.cache_folder)
-        predict_split(detector.to(chosen), Pixels(images, chosen), detections_kept(split)).save(file)
+        images = in_threads(read_image, map(split.path, range(len(split))))
+        found = in_batches(finder(folder, checkpoint, device, sliced), images)
+        rows = [own for _, own in track(found, f"Predicting {split.name}", len(split))]
+        Detections.from_rows(rows).save(file)
     return Detections.load(file)

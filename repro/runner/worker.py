@@ -62,7 +62,7 @@ def _attempt(home: Path, folder: RunFolder, device: torch.device, display: "_Dis
         write_text(folder.failure_file, cause)
         notice(f"{display.name} failed: {cause}\nIts log is {folder.log_file}", "red")
     else:
-        best = folder.result().scores["best"]["ultralytics-8.0"]
+        best = folder.result.scores["best"]["ultralytics-8.0"]
         took = duration(time.monotonic() - started)
         notice(folder.log(f"{display.name}: AP50 {best.ap50:.1f} in {took}"))
 

@@ -69,7 +69,9 @@ def _images(results: list[_Result], path: Path, split: Split) -> Array:
         for result in results
     ]
     distinct = set(keys)
-    readings = [[table[key] for key in keys] for table in (by_id, by_name) if distinct <= table.keys()]
+    readings = [
+        [table[key] for key in keys] for table in (by_id, by_name) if distinct <= table.keys()
+    ]
     if not readings:
         nearest = max(by_name, by_id, key=lambda table: len(distinct & table.keys()))
         place = next(place for place, key in enumerate(keys) if key not in nearest)

@@ -47,7 +47,9 @@ def operating_point(rankings: list[Ranking]) -> tuple[float, Array, Array]:
         if len(hit):
             hits = hit.cumsum()
             recall[index] = np.interp(-_SCORES, -score, hits / objects, left=0)
-            precision[index] = np.interp(-_SCORES, -score, hits / np.arange(1, len(hit) + 1), left=1)
+            precision[index] = np.interp(
+                -_SCORES, -score, hits / np.arange(1, len(hit) + 1), left=1
+            )
     f1 = (2 * precision * recall / (precision + recall + 1e-16)).mean(axis=0)
     best = np.convolve(np.pad(f1, 50, mode="edge"), np.ones(101) / 101, mode="valid").argmax()
     return float(_SCORES[best]), precision[:, best], recall[:, best]

@@ -10,7 +10,7 @@ from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.scoring.curves import Ranking, average_precision
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, match, shielded
+from repro.scoring.matching import Boxes, pair_up, shielded
 from repro.scoring.protocols import Cap, Rules
 from repro.scoring.regions import outside_regions
 
@@ -94,7 +94,7 @@ def evaluate(scored: Scored, rules: Rules) -> Evaluation:
     group = split.image * count + split.label
     normal, ignored = (scored.rows & (split.kind == kind) for kind in (Kind.OBJECT, Kind.IGNORED))
     found = Boxes(detections.image * count + detections.label, detections.boxes)
-    hits = match(found, Boxes(group[normal], split.boxes[normal]), rules.matching)
+    hits = pair_up(found, Boxes(group[normal], split.boxes[normal]), rules.matching) >= 0
     excused = ~hits & shielded(found, Boxes(group[ignored], split.boxes[ignored]), rules.matching)
 
     counted = scored.rows if rules.regions.ignored_boxes == "counted" else normal

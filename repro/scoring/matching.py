@@ -13,8 +13,8 @@ class Boxes(NamedTuple):
     boxes: Array  # x, y, w, h
 
 
-def match(detections: Boxes, objects: Boxes, rules: Matching) -> Array:
-    """(thresholds, detections): which are true positives. Detections come best first."""
+def pair_up(detections: Boxes, objects: Boxes, rules: Matching) -> Array:
+    """(thresholds, detections): the object that each one found, or -1. They come best first."""
     detection, target = _candidates(detections, objects)
     overlap = _overlap(detections.boxes[detection], objects.boxes[target], rules)
     near = np.flatnonzero(overlap >= rules.thresholds[0])
@@ -22,10 +22,13 @@ def match(detections: Boxes, objects: Boxes, rules: Matching) -> Array:
     preference = near[np.lexsort((tie_order, -overlap[near], detection[near]))]
     detection, target, overlap = detection[preference], target[preference], overlap[preference]
 
-    found = np.zeros((len(rules.thresholds), len(detections.group)), bool)
+    found = np.full((len(rules.thresholds), len(detections.group)), -1, np.int32)
     for row, threshold in zip(found, rules.thresholds, strict=True):
         enough = overlap >= threshold
-        row[_winners(detection[enough], target[enough], len(objects.group), rules.retries)] = True
+        winner, prize = _settle(
+            detection[enough], target[enough], len(objects.group), rules.retries
+        )
+        row[winner] = prize
     return found
 
 
@@ -39,7 +42,7 @@ def shielded(detections: Boxes, ignored: Boxes, rules: Matching) -> Array:
     return most >= rules.thresholds[:, None]
 
 
-def _winners(detection: Array, target: Array, targets: int, retries: bool) -> Array:
+def _settle(detection: Array, target: Array, targets: int, retries: bool) -> tuple[Array, Array]:
     """Each detection asks for its favourite object, which goes to the best that asks.
 
     Letting the losers ask again until nobody loses gives the same pairs as serving the detections
@@ -52,7 +55,7 @@ def _winners(detection: Array, target: Array, targets: int, retries: bool) -> Ar
         np.minimum.at(holder, wanted, asking)
         won = holder[wanted] == asking
         if won.all() or not retries:
-            return asking[won]
+            return asking[won], wanted[won]
         still_open = detection <= holder[target]
         detection, target = detection[still_open], target[still_open]
 
@@ -89,7 +92,9 @@ def _overlap(first: Array, second: Array, rules: Matching) -> Array:
     if rules.arithmetic == "float32":
         first, second = corners(first).astype(np.float32), corners(second).astype(np.float32)
         shared = _intersection(first, second)
-        return shared / (_intersection(second, second) + _intersection(first, first) - shared + 1e-7)
+        return shared / (
+            _intersection(second, second) + _intersection(first, first) - shared + 1e-7
+        )
     shared = _intersection(corners(first), corners(second))
     return _ratio(shared, first[:, 2] * first[:, 3] + second[:, 2] * second[:, 3] - shared)
 

@@ -22,7 +22,10 @@ def outside_regions(split: Split, image: Array, boxes: Array) -> Array:
     covered = np.zeros(len(boxes))
     box_bounds, region_bounds = bounds(image, len(split)), bounds(region_image, len(split))
     for index in np.unique(region_image):
-        own, marked = slice(*box_bounds[index : index + 2]), slice(*region_bounds[index : index + 2])
+        own, marked = (
+            slice(*box_bounds[index : index + 2]),
+            slice(*region_bounds[index : index + 2]),
+        )
         covered[own] = _area_in_union(
             starts[own], ends[own], region_starts[marked], region_ends[marked]
         )

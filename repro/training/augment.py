@@ -8,7 +8,8 @@ from repro.arrays import Array, bounds, expand
 from repro.training.batch import Batch, Labels
 from repro.training.colour import jitter_colour
 from repro.training.draws import Draws
-from repro.training.pixels import Pixels
+from repro.training.machine import to_device
+from repro.training.pixels import Pixels, grey_canvases, paste
 
 # Which of a mosaic's tiles lie to the left of, and above, the point where they meet.
 _BEFORE_MEETING = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
@@ -35,7 +36,7 @@ class Augmenter:
         at_once = max(_CPU_PIXELS_AT_ONCE // size**2, 1) if device.type == "cpu" else count
         for start in range(0, count, at_once):
             some = draws[start : start + at_once]
-            gains = torch.from_numpy(some.colour).float().to(device, non_blocking=True)
+            gains = to_device(torch.from_numpy(some.colour).float(), device)
             images[start : start + at_once] = jitter_colour(self._warped(some), gains)
         return Batch(images, self.labels(draws))
 
@@ -70,17 +71,17 @@ class Augmenter:
         """Zoom, shift and flip are together one bilinear resampling along each axis."""
         count, size = len(draws), self.size
         side = 2 * size + 2  # a frame of one grey pixel stands for all that lies beyond
-        canvases = self.pixels.canvases(count, side, side)
+        canvases = grey_canvases(count, side, side, self.pixels.device)
         origins = self._origins(draws).tolist()
         for canvas, tiles, corners in zip(canvases, draws.tiles.tolist(), origins, strict=True):
             for tile, (left, top) in zip(tiles, corners, strict=True):
-                self.pixels.paste(tile, canvas[1:-1, 1:-1], left, top)
+                paste(self.pixels[tile], canvas[1:-1, 1:-1], left, top)
 
         output = np.tile(np.arange(size), (count, 2, 1))
         output[draws.flip, 0] = np.arange(size)[::-1]
         source = (output - draws.centre[..., None]) / draws.zoom[:, None, None] + size + 1
         places = torch.from_numpy(source.clip(0, side - 1)).float()
-        return _resample(canvases, *places.to(canvases.device, non_blocking=True).unbind(1))
+        return _resample(canvases, *to_device(places, canvases.device).unbind(1))
 
 
 def _resample(canvases: Tensor, x: Tensor, y: Tensor) -> Tensor:

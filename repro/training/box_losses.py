@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from repro.models.pieces import Pieces
 from repro.recipes.design import LossSpec
 
 EPS = 1e-7
@@ -129,7 +130,9 @@ class FocusedWIoU(nn.Module):
         beta, spec = plain.clamp(min=0) / (self.mean + EPS), self.spec
         if spec.box == "wiou-v2":
             return wiou_v1(boxes) * beta**spec.wiou_gamma
-        return wiou_v1(boxes) * beta / (spec.wiou_delta * spec.wiou_alpha ** (beta - spec.wiou_delta))
+        return (
+            wiou_v1(boxes) * beta / (spec.wiou_delta * spec.wiou_alpha ** (beta - spec.wiou_delta))
+        )
 
 
 def mpdiou(boxes: BoxPairs) -> Tensor:
@@ -137,14 +140,19 @@ def mpdiou(boxes: BoxPairs) -> Tensor:
     return iou(boxes) + _corner_distance(boxes)
 
 
-def inner_iou(boxes: BoxPairs, ratio: float) -> Tensor:
-    """Zhang et al., 2023: of the boxes scaled by `ratio`."""
-    return iou(boxes.scaled(ratio))
+class Inner(nn.Module):
+    """Zhang et al., 2023: the IoU of both boxes scaled by a ratio.
 
+    Zhang and Zuo, 2025, add MPDIoU's penalty, on the unscaled corners.
+    """
 
-def inner_mpdiou(boxes: BoxPairs, ratio: float) -> Tensor:
-    """Zhang and Zuo, 2025: Inner-IoU, with MPDIoU's penalty on the unscaled corners."""
-    return inner_iou(boxes, ratio) + _corner_distance(boxes)
+    def __init__(self, spec: LossSpec, steps: int) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def forward(self, boxes: BoxPairs) -> Tensor:
+        inner = iou(boxes.scaled(self.spec.ratio))
+        return inner + _corner_distance(boxes) if self.spec.box == "inner-mpdiou" else inner
 
 
 def _centre_distance(boxes: BoxPairs) -> Tensor:
@@ -172,22 +180,25 @@ def _squared_length(vectors: Tensor) -> Tensor:
     return vectors.square().sum(1)
 
 
-def _plain(loss: BoxLoss) -> Callable[[LossSpec, int], BoxLoss]:
-    return lambda spec, steps: loss
+BOX_LOSSES: Pieces[Callable[..., Any]] = Pieces(
+    {
+        "iou": iou,
+        "giou": giou,
+        "diou": diou,
+        "ciou": ciou,
+        "eiou": eiou,
+        "siou": siou,
+        "wiou-v1": wiou_v1,
+        "wiou-v2": FocusedWIoU,
+        "wiou-v3": FocusedWIoU,
+        "mpdiou": mpdiou,
+        "inner-iou": Inner,
+        "inner-mpdiou": Inner,
+    }
+)
 
 
-# Built from the recipe's constants and the number of steps in the run.
-BOX_LOSSES: dict[str, Callable[[LossSpec, int], BoxLoss]] = {
-    "iou": _plain(iou),
-    "giou": _plain(giou),
-    "diou": _plain(diou),
-    "ciou": _plain(ciou),
-    "eiou": _plain(eiou),
-    "siou": _plain(siou),
-    "wiou-v1": _plain(wiou_v1),
-    "wiou-v2": FocusedWIoU,
-    "wiou-v3": FocusedWIoU,
-    "mpdiou": _plain(mpdiou),
-    "inner-iou": lambda spec, steps: partial(inner_iou, ratio=spec.ratio),
-    "inner-mpdiou": lambda spec, steps: partial(inner_mpdiou, ratio=spec.ratio),
-}
+def box_loss(spec: LossSpec, steps: int) -> BoxLoss:
+    """A function is the loss itself. A class is built from the constants and the run's length."""
+    piece = BOX_LOSSES[spec.box]
+    return piece(spec, steps) if isinstance(piece, type) else piece

@@ -23,10 +23,16 @@ def _to_hsv(red: Tensor, green: Tensor, blue: Tensor) -> tuple[Tensor, Tensor, T
     # Going from red to cyan, the three differences fill up in turn, a sixth of the circle each.
     # The other half of the circle is the mirror image, so no pixel needs a branch.
     from_red = high.sub_(least).add_(value - red).add_(low.sub_(least))
-    direction = (green - blue).add_(0.5).sign_()
-    hue = from_red.mul_(direction).mul_(_CIRCLE / 6).div_(chroma.clamp(min=1)).add_(0.5).floor_()
-    hue.sub_(hue.clamp(-1, 0), alpha=_CIRCLE)
-    return hue, chroma.mul_(255).div_(value.clamp(min=1)).add_(0.5).floor_(), value
+    sixths = from_red.mul_((green - blue).add_(0.5).sign_())
+    sixths.addcmul_((sixths + chroma).clamp_(-1, 0), chroma, value=-6)  # into [-1, 5) × chroma
+    hue = _divide(sixths, chroma, _CIRCLE // 6)
+    return hue.sub_(hue.clamp(-1, 0), alpha=_CIRCLE), _divide(chroma, value, 255), value
+
+
+def _divide(part: Tensor, whole: Tensor, scale: int) -> Tensor:
+    """`scale` × `part` / `whole`, rounded as OpenCV's 12-bit fixed point rounds it."""
+    reciprocal = whole.clamp(min=1).reciprocal_().mul_(scale * 4096).round_()
+    return reciprocal.mul_(part).add_(2048).div_(4096).floor_()
 
 
 def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ class Detector(nn.Module, ABC):
 
     network: nn.Module  # from images to raw outputs: the part that is counted and exported
     method: str  # how `predict` gets from those to boxes, for the record
+    static = False  # whether `loss` has fixed shapes and no branches, and so can be captured
 
     @abstractmethod
     def targets(self, labels: Labels, images: Tensor) -> Any:
@@ -24,10 +25,14 @@ class Detector(nn.Module, ABC):
     def loss(self, images: Tensor, targets: Any) -> dict[str, Tensor]:
         """Named float32 terms, whose sum is minimised."""
 
+    def padded(self, targets: Any) -> Any:
+        """Targets with the same loss, in one of very few shapes. Only needed if `static`."""
+        return targets
+
     def loss_weight(self, images: int) -> float:
         """What the loss of a batch of this size is multiplied by, for the gradient."""
         return 1
 
     @abstractmethod
-    def predict(self, images: Tensor, most: int) -> list[Tensor]:
+    def predict(self, images: Tensor, most: int, min_score: float) -> list[Tensor]:
         """For each image, up to `most` rows of corners, score and label, best first."""

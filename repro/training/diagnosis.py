@@ -21,15 +21,18 @@ def not_finite(
             culprits.append(f"{name} ({type(layer).__name__})")
 
     hooks = [
-        layer.register_forward_hook(partial(check, name)) for name, layer in detector.named_modules()
+        layer.register_forward_hook(partial(check, name))
+        for name, layer in detector.named_modules()
     ]
     with torch.no_grad(), torch.autocast(batch.images.device.type, enabled=mixed_precision):
         detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     for hook in hooks:
         hook.remove()
     bad_terms = " and ".join(name for name, term in terms.items() if not term.isfinite())
-    cause = f"The first layer to give NaN or infinity is {culprits[0]}." if culprits else (
-        "Every layer's output is finite, so the loss itself is at fault."
+    cause = (
+        f"The first layer to give NaN or infinity is {culprits[0]}."
+        if culprits
+        else ("Every layer's output is finite, so the loss itself is at fault.")
     )
     advice = " Try --set amp=false." if mixed_precision else ""
     return WorkError(f"the {bad_terms or 'total'} loss is not finite. {cause}{advice}")

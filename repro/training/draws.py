@@ -35,7 +35,7 @@ def draw_epoch(settings: Settings, images: int, seed: int, epoch: int) -> Draws:
         return random.uniform(-1, 1, (images, *shape))
 
     tiles = np.column_stack([random.permutation(images), random.integers(images, size=(images, 3))])
-    mosaic = epoch < settings.epochs - settings.close_mosaic
+    mosaic = settings.mosaic and epoch < settings.epochs - settings.close_mosaic
     return Draws(
         tiles=tiles if mosaic else tiles[:, :1],
         meeting=((1 + jitter(2) / 2) * settings.imgsz).astype(np.int64),

@@ -12,6 +12,7 @@ import torch
 import repro
 from repro.errors import InputError
 from repro.files import digest
+from repro.models.fusing import Network
 from repro.results.records import Environment
 
 _LIBRARIES = ("torch", "torchvision", "ultralytics-opencv-headless", "timm", "numpy")
@@ -43,6 +44,16 @@ def prepare(device: torch.device, threads: int | None = None) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def channels_last(network: Network) -> Network:
+    """The layout in which convolutions are quickest, on a CPU and on a GPU."""
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy from the host without waiting for the device to catch up."""
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -54,7 +65,8 @@ def hardware(device: torch.device) -> str:
 def environment(device: torch.device, mixed_precision: bool) -> Environment:
     return Environment(
         code=_code_version(),
-        libraries={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        libraries={"python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
         hardware=hardware(device),
         device=device.type,
         threads=torch.get_num_threads(),

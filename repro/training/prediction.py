@@ -1,17 +1,22 @@
-"""Running a detector over a split."""
+"""Running a detector over images."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from repro.arrays import Array, sized
+from repro.data.cache import scale_image, scaled_sizes
 from repro.data.split import Split
 from repro.errors import WorkError
 from repro.models.fusing import fused
 from repro.scoring.detections import Detections
 from repro.scoring.evaluation import cap_size
 from repro.scoring.protocols import PROTOCOLS
-from repro.training.detector import Detector
-from repro.training.pixels import Pixels
+from repro.training.detector import MIN_SCORE, Detector
+from repro.training.machine import channels_last
+from repro.training.pixels import Pixels, grey_canvases, paste
 
 # A CPU is quickest while the activations stay in its cache.
 _PIXELS_AT_ONCE = {"cpu": 2 * 640 * 640, "cuda": 64 * 640 * 640}
@@ -28,31 +33,55 @@ def detections_kept(split: Split) -> int:
     return max(1000, cap_size(split, PROTOCOLS["ultralytics-8.4"].cap))
 
 
-def predict_split(detector: Detector, pixels: Pixels, most: int) -> Detections:
-    """Detections in original pixels, from a fused copy of the detector in float32."""
-    images, split = pixels.images, pixels.images.split
-    detector = fused(detector).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    canvases = canvas_sizes(split.sizes, images.imgsz)
-    margins = (canvases - images.sizes) // 2
-    found: dict[int, Array] = {}
-    for width, height in np.unique(canvases, axis=0).tolist():
-        alike = np.flatnonzero((canvases == (width, height)).all(axis=1)).tolist()
-        at_once = max(_PIXELS_AT_ONCE[pixels.device.type] // (width * height), 1)
-        for start in range(0, len(alike), at_once):
-            indices = alike[start : start + at_once]
-            batch = pixels.canvases(len(indices), height, width)
-            for index, canvas in zip(indices, batch, strict=True):
-                pixels.paste(index, canvas, *margins[index].tolist())
-            with torch.inference_mode():
-                rows = detector.predict(batch.permute(0, 3, 1, 2) / 255, most)
-            on_host = torch.cat(rows).cpu().split(list(map(len, rows)))
-            found.update(zip(indices, (part.numpy() for part in on_host), strict=True))
+class Predictor:
+    """A fused copy of a detector, in float32 on the detector's device."""
 
-    per_image = [found[index] for index in range(len(split))]
-    image = np.repeat(np.arange(len(split)), list(map(len, per_image)))
-    table = np.concatenate(per_image)
-    if not np.isfinite(table).all():
-        raise WorkError("the detector predicts boxes that are not finite.")
-    corners = (table[:, :4] - np.tile(margins[image], 2)) / images.gains[image]
-    boxes = sized(corners.clip(0, np.tile(split.sizes[image], 2))).round(3)
-    return Detections(image, boxes, table[:, 4].astype(np.float64), table[:, 5].astype(np.int64))
+    def __init__(self, detector: Detector, imgsz: int, most: int, min_score: float = MIN_SCORE):
+        self.detector = channels_last(fused(detector))
+        self.device = next(detector.parameters()).device
+        self.imgsz, self.most, self.min_score = imgsz, most, min_score
+
+    def __call__(self, scaled: Callable[[int], Tensor], sizes: Array) -> list[Array]:
+        """For each image, rows of x, y, w, h, score and label in its original pixels.
+
+        `sizes` are the original widths and heights, and `scaled` gives an image at `imgsz`.
+        """
+        canvases, inner = canvas_sizes(sizes, self.imgsz), scaled_sizes(sizes, self.imgsz)
+        margins = (canvases - inner) // 2
+        found: dict[int, Array] = {}
+        for width, height in np.unique(canvases, axis=0).tolist():
+            alike = np.flatnonzero((canvases == (width, height)).all(axis=1)).tolist()
+            at_once = max(_PIXELS_AT_ONCE[self.device.type] // (width * height), 1)
+            for start in range(0, len(alike), at_once):
+                indices = alike[start : start + at_once]
+                batch = grey_canvases(len(indices), height, width, self.device)
+                for index, canvas in zip(indices, batch, strict=True):
+                    paste(scaled(index), canvas, *margins[index].tolist())
+                found.update(zip(indices, self._detect(batch), strict=True))
+        return [
+            _in_original_pixels(found[index], margins[index], inner[index], size)
+            for index, size in enumerate(sizes)
+        ]
+
+    def on_images(self, images: list[Array]) -> list[Array]:
+        """The same, for RGB images of any size."""
+        sizes = np.array([image.shape[1::-1] for image in images])
+        return self(lambda index: torch.from_numpy(scale_image(images[index], self.imgsz)), sizes)
+
+    @torch.inference_mode()
+    def _detect(self, canvases: Tensor) -> list[Array]:
+        rows = self.detector.predict(canvases.permute(0, 3, 1, 2) / 255, self.most, self.min_score)
+        table = torch.cat(rows).cpu()
+        if not table.isfinite().all():
+            raise WorkError("the detector predicts boxes that are not finite.")
+        return [part.double().numpy() for part in table.split(list(map(len, rows)))]
+
+
+def predict_split(detector: Detector, pixels: Pixels, most: int) -> Detections:
+    predictor = Predictor(detector, pixels.images.imgsz, most)
+    return Detections.from_rows(predictor(pixels.__getitem__, pixels.images.split.sizes))
+
+
+def _in_original_pixels(rows: Array, margin: Array, scaled_size: Array, size: Array) -> Array:
+    corners = (rows[:, :4].reshape(-1, 2, 2) - margin) * (size / scaled_size)
+    return np.hstack([sized(corners.clip(0, size).reshape(-1, 4)).round(3), rows[:, 4:]])

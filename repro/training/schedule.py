@@ -36,8 +36,10 @@ class Schedule:
 
     def at(self, step: int) -> Pace:
         settings = self.settings
-        remaining = 1 - step // self.steps_per_epoch / settings.epochs
-        rate = settings.lr0 * (settings.lrf + (1 - settings.lrf) * remaining)
+        epoch = step // self.steps_per_epoch
+        rate = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
+        if settings.schedule == "steps":  # a tenth after 8 of 12 epochs, and again after 11
+            rate = settings.lr0 / 10 ** sum(12 * epoch >= at * settings.epochs for at in (8, 11))
 
         def warmed(start: float, end: float) -> float:
             warming = step < self.warmup_steps

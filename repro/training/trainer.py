@@ -24,6 +24,7 @@ from repro.training.learner import Learner
 from repro.training.machine import environment
 from repro.training.pixels import Pixels
 from repro.training.prediction import predict_split
+from repro.training.pretrained import Weights, load_weights
 from repro.training.schedule import Schedule
 
 SELECTION = PROTOCOLS["ultralytics-8.0"]  # which epoch is best is judged as it was in 2023
@@ -34,13 +35,19 @@ class Trainer:
     """One run, advanced an epoch at a time."""
 
     def __init__(
-        self, spec: RunSpec, train: ScaledImages, val: ScaledImages, device: torch.device
+        self,
+        spec: RunSpec,
+        train: ScaledImages,
+        val: ScaledImages,
+        device: torch.device,
+        start: Weights | None = None,
     ) -> None:
         self.spec, self.settings, self.images = spec, spec.settings, len(train.split)
         self.schedule = Schedule(spec.settings, math.ceil(self.images / spec.settings.batch))
         self.total_steps = self.schedule.steps_per_epoch * spec.settings.epochs
         torch.manual_seed(spec.seed)
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
+        self.weights_loaded = load_weights(detector.network, start) if start else 0.0
         self.learner = Learner(detector, self.schedule, device)
         self.best = deepcopy(self.learner.average)
         self.augmenter, self.val = Augmenter(Pixels(train, device)), Pixels(val, device)
@@ -60,8 +67,9 @@ class Trainer:
         losses = self._train(after_step)
         trained = time.perf_counter()
         ap50, ap = self.validate()
-        self.seconds["training"] += trained - started
-        self.seconds["validation"] += time.perf_counter() - trained
+        spent = {"training": trained - started, "validation": time.perf_counter() - trained}
+        for part, seconds in spent.items():
+            self.seconds |= {part: self.seconds[part] + seconds, f"last_{part}": seconds}
         rate = self.schedule.at(self.learner.steps - 1).rate
         epoch = Epoch(epoch=len(self.history) + 1, lr=rate, losses=losses, ap50=ap50, ap=ap)
         self.history.append(epoch)
@@ -85,6 +93,7 @@ class Trainer:
             for name, term in step.items():
                 terms[name].append(term)
             after_step()
+        self.learner.check()
         return {name: torch.stack(steps).mean().item() for name, steps in terms.items()}
 
     def save(self, path: Path, keep_old_as: Path | None = None) -> None:

@@ -10,29 +10,44 @@ from repro.models.yolo import BINS, Logits, YOLOv8, anchors, decode
 from repro.recipes.design import Design
 from repro.training.assigner import Candidates, assign, list_candidates
 from repro.training.batch import Labels
-from repro.training.box_losses import BOX_LOSSES, BoxPairs
-from repro.training.detector import MIN_SCORE, Detector
+from repro.training.box_losses import BoxPairs, box_loss
+from repro.training.detector import Detector
+from repro.training.machine import to_device
 from repro.training.suppression import suppress
 
+LEAST_PAIRS_PER_IMAGE = 4096  # of a padded batch
 MOST_CANDIDATES = 30_000
 SUPPRESSION_OVERLAP = 0.7
 
 
 class YoloDetector(Detector):
     network: YOLOv8
+    static = True
     method = f"multi-label; per-class NMS at IoU {SUPPRESSION_OVERLAP}; float32"
 
     def __init__(self, design: Design, classes: int, steps: int) -> None:
         super().__init__()
         self.network = YOLOv8(design.model, classes)
-        self.box_loss = BOX_LOSSES[design.loss.box](design.loss, steps)
+        self.box_loss = box_loss(design.loss, steps)
         self.gains = design.loss.box_gain, design.loss.class_gain, design.loss.dfl_gain
         self.widen = design.settings.assigner == "widened"
+        self._room = LEAST_PAIRS_PER_IMAGE * design.settings.batch
 
     def targets(self, labels: Labels, images: Tensor) -> Candidates:
         height, width = images.shape[2:]
         listed = list_candidates(labels, height, width, self.network.strides, self.widen)
-        return Candidates(*(column.to(images.device, non_blocking=True) for column in listed))
+        return Candidates(*(to_device(column, images.device) for column in listed))
+
+    def padded(self, targets: Candidates) -> Candidates:
+        """To a power of two that never falls, so that a run compiles only once or twice."""
+        pairs = len(targets.cell)
+        self._room = max(self._room, 1 << pairs.bit_length())
+        return Candidates(
+            *(
+                torch.cat([one, one.new_zeros(self._room - pairs, *one.shape[1:])])
+                for one in targets
+            )
+        )
 
     def loss(self, images: Tensor, targets: Candidates) -> dict[str, Tensor]:
         logits = self.network.logits(images)
@@ -57,18 +72,20 @@ class YoloDetector(Detector):
             "dfl": _distribution_focal_loss(sides, candidates) @ target,
         }
         scale = 1 / target.sum().clamp(min=1)
-        return {name: terms[name] * gain * scale for name, gain in zip(terms, self.gains, strict=True)}
+        return {
+            name: terms[name] * gain * scale for name, gain in zip(terms, self.gains, strict=True)
+        }
 
     def loss_weight(self, images: int) -> float:
         return images
 
-    def predict(self, images: Tensor, most: int) -> list[Tensor]:
+    def predict(self, images: Tensor, most: int, min_score: float) -> list[Tensor]:
         """Every pair of an anchor and a class is a candidate, as in ultralytics' validation."""
         logits = self.network.logits(images)
         grid = anchors(images.shape[2], images.shape[3], self.network.strides, images.device)
         classes = logits.classes.shape[2]
         scores = logits.classes.flatten(1).float()
-        counts = (scores > math.log(MIN_SCORE / (1 - MIN_SCORE))).sum(1).clamp(max=MOST_CANDIDATES)
+        counts = (scores > math.log(min_score / (1 - min_score))).sum(1).clamp(max=MOST_CANDIDATES)
         best, places = scores.topk(int(counts.max()), dim=1)
         found = []
         for index, count in enumerate(counts.tolist()):

@@ -1,6 +1,5 @@
 """COCO's layout: a JSON file for each split, with its images somewhere near."""
 
-import os
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 from typing import Annotated
@@ -125,9 +124,10 @@ def _locate(name: str, candidates: list[Path], file: Path, top: Path) -> Path:
         return candidates[0]
 
     def fit(image: Path) -> tuple[int, bool, bool]:
-        ending = os.path.commonprefix([image.parts[::-1], PureWindowsPath(name).parts[::-1]])
+        written = PureWindowsPath(name).parts
+        ending = sum(image.parts[-n:] == written[-n:] for n in range(1, len(written) + 1))
         same_split = split_named_by(image.parent, top) == split_named_by(file, top)
-        return len(ending), same_split, image.is_relative_to(file.parent)
+        return ending, same_split, image.is_relative_to(file.parent)
 
     *_, second, best = sorted(candidates, key=fit)
     if fit(second) == fit(best):

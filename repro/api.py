@@ -1,0 +1,71 @@
+"""For notebooks: load a recipe, run it, and get its results as a DataFrame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from repro.errors import InputError, WorkError
+from repro.recipes import catalog
+from repro.recipes.design import anchored, change, layered
+from repro.recipes.recipe import Conditions, ProtocolName, Recipe
+from repro.report.collect import Collector, tables_of
+from repro.report.records import records
+from repro.report.table import Table
+from repro.report.verdicts import Analysis
+from repro.results.records import Checkpoint
+from repro.results.store import Store
+from repro.runner.execute import execute, parse_devices
+from repro.runner.plan import plan, register
+from repro.workspace import workspace
+
+
+@dataclass(frozen=True)
+class Study:
+    """A recipe in a workspace."""
+
+    name: str
+    recipe: Recipe
+    home: Path
+
+    def run(
+        self,
+        *,
+        rows: Sequence[str] | None = None,
+        seeds: int | None = None,
+        dataset: str | None = None,
+        smoke: bool = False,
+        changes: Mapping[str, object] | None = None,
+        device: str = "auto",
+    ) -> pd.DataFrame:
+        """As `repro run`, with `changes` for `--set`. Returns the table under this setting."""
+        layers = [change(key, value) for key, value in (changes or {}).items()]
+        conditions = Conditions(smoke=smoke, changes=anchored(layered(*layers).stated(), Path()))
+        recipes = {self.name: self.recipe}
+        jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
+        folders = register(Store(self.home), jobs)
+        execute(self.home, folders, parse_devices(device), threads=None)
+        if failed := [folder for folder in folders if not folder.done]:
+            raise WorkError(
+                f"{len(failed)} runs failed. The first one's log is {failed[0].log_file}"
+            )
+        return _frame(tables_of(self.home, recipes, jobs[0].requests))
+
+    def results(
+        self, *, protocol: ProtocolName | None = None, checkpoint: Checkpoint = "best"
+    ) -> pd.DataFrame:
+        """As `repro report --json`: a line for each row, under each setting that has been run."""
+        return _frame(Collector(self.home, protocol, checkpoint).tables([self.name]))
+
+
+def load(recipe: str | Path, home: str | Path | None = None) -> Study:
+    """A recipe by name, alias or path. The workspace is by default that of the command."""
+    (name, found), *others = catalog.find([str(recipe)]).items()
+    if others:
+        raise InputError("load one recipe at a time.")
+    return Study(name, found, Path(home).expanduser().resolve() if home else workspace())
+
+
+def _frame(tables: list[Table]) -> pd.DataFrame:
+    return pd.DataFrame(records([Analysis(table) for table in tables]))

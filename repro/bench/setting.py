@@ -1,0 +1,59 @@
+"""What a benchmark runs on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from repro.data.cache import ScaledImages, scaled_images
+from repro.data.dataset import Dataset
+from repro.data.export import export
+from repro.recipes.design import Changes, layered
+from repro.recipes.run_spec import RunSpec, specify
+
+_PROPOSED = {"neck": "bifpn", "node": "c3ghost", "attention": "se", "pooling": "sppf-lska"}
+NETWORKS: dict[str, Changes] = {
+    "baseline": {},
+    "bifpn-c3ghost": {"model": {"neck": "bifpn", "node": "c3ghost"}},
+    "full-p2head": {"model": _PROPOSED | {"p2": "head"}},
+    "yolov8s": {"model": {"scale": "s"}, "settings": {"batch": 4}},
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    home: Path
+    scratch: Path
+    dataset: Dataset
+    device: torch.device
+    imgsz: int
+    epochs: int
+    rounds: int
+    detections: Path | None = None
+    run: str | None = None
+
+    @property
+    def device_name(self) -> str:
+        return "cpu" if self.device.type == "cpu" else str(self.device.index)
+
+    def spec(self, network: str) -> RunSpec:
+        """With what makes the two sides compute the same: stock's assigner, and mosaic to the end."""
+        shared = {
+            "imgsz": self.imgsz,
+            "epochs": self.epochs,
+            "close_mosaic": 0,
+            "assigner": "widened",
+        }
+        return specify(layered(NETWORKS[network], {"settings": shared}), data="", seed=0)
+
+    @cached_property
+    def training_images(self) -> ScaledImages:
+        split = self.dataset.split(self.dataset.index.train)
+        return scaled_images(split, self.imgsz, self.dataset.cache_folder)
+
+    @cached_property
+    def exported(self) -> Path:
+        """A copy of the data for stock, which rewrites images and leaves files beside them."""
+        export(self.dataset, "yolo", self.scratch / "yolo")
+        return self.scratch / "yolo"

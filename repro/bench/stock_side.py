@@ -1,0 +1,109 @@
+"""Stock ultralytics at its best settings, in a process of its own: `-m … TASK JSON`."""
+
+import ast
+import json
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from repro.models.stock import peer
+from repro.models.yolo import YOLOv8
+from repro.recipes.design import ModelSpec
+
+_CORES = torch.get_num_threads()  # stock leaves one idle, unless this is set again after it
+
+
+class Features(nn.Module):
+    """One of our networks up to its head, as a single layer for stock to run."""
+
+    def __init__(self, network: YOLOv8) -> None:
+        super().__init__()
+        self.backbone, self.pooling = network.backbone, network.pooling
+        self.neck, self.attention = network.neck, network.attention
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return YOLOv8.features(self, images)  # type: ignore[arg-type]
+
+
+def as_stock_model(network: YOLOv8, classes: list[str]) -> Any:
+    """For the networks that stock cannot build itself."""
+    model = peer("nn.tasks.DetectionModel")("yolov8n.yaml", nc=len(classes), verbose=False)
+    model.model, model.save = nn.Sequential(Features(network), network.head), []
+    for index, layer in enumerate(model.model):
+        layer.i, layer.f = index, -1
+    model.stride, model.names = network.head.stride, dict(enumerate(classes))
+    return model
+
+
+def train(model: dict[str, Any], classes: list[str], **arguments: Any) -> dict[str, float]:
+    """Returns the seconds that the last epoch took to train, and to validate."""
+    spec, on_gpu = ModelSpec(**model), arguments["device"] != "cpu"
+    arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
+    arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
+    # Asking for float16 would make it download a model to check that with.
+    arguments |= {"compile": on_gpu, "amp": on_gpu and "bf16", "workers": os.cpu_count()}
+    trainer = peer("models.yolo.detect.DetectionTrainer")(overrides=arguments)
+    if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
+        trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
+    moments: dict[str, float] = {}
+
+    def note(event: str, _: Any) -> None:
+        torch.set_num_threads(_CORES)
+        moments[event] = time.perf_counter()
+
+    for event in ("on_train_epoch_start", "on_train_epoch_end", "on_val_start", "on_val_end"):
+        trainer.add_callback(event, partial(note, event))
+    last_epoch: dict[str, float] = {}  # before the validation that follows all training
+    trainer.add_callback("on_model_save", lambda _: last_epoch.update(moments))
+    trainer.train()
+    return {
+        "training": last_epoch["on_train_epoch_end"] - last_epoch["on_train_epoch_start"],
+        "validation": last_epoch["on_val_end"] - last_epoch["on_val_start"],
+    }
+
+
+def loader(images: str, classes: list[str], imgsz: int) -> Any:
+    """Stock's dataset, scanned and cached in memory."""
+    data = {"names": dict(enumerate(classes)), "channels": 3}
+    settings = peer("cfg.get_cfg")()
+    return peer("data.YOLODataset")(
+        img_path=images, imgsz=imgsz, cache="ram", hyp=settings, data=data
+    )
+
+
+def prepare(folder: str, classes: list[str], imgsz: int, convert: bool) -> None:
+    """From files to a cache: its VisDrone converter if that applies, its scan, and decoding."""
+    if convert:
+        description = peer("utils.YAML").load(peer("utils.ROOT") / "cfg/datasets/VisDrone.yaml")
+        script = ast.parse(description["download"])
+        # Its definitions alone: the rest of the script downloads the data.
+        definitions = ast.Import | ast.ImportFrom | ast.FunctionDef
+        script.body = [part for part in script.body if isinstance(part, definitions)]
+        names: dict[str, Any] = {}
+        exec(compile(script, "VisDrone.yaml", "exec"), names)
+        for split in ("train", "val"):
+            names["visdrone2yolo"](Path(folder), split, source_name=split)
+    kept = [loader(f"{folder}/images/{split}", classes, imgsz) for split in ("train", "val")]
+    assert all(dataset.cache for dataset in kept), "there is too little memory for stock's cache"
+
+
+def predict(weights: str, **arguments: Any) -> None:
+    model = peer("YOLO")(weights)
+    model.add_callback("on_predict_start", lambda _: torch.set_num_threads(_CORES))
+    for result in model.predict(
+        stream=True, save=True, show_labels=False, verbose=False, **arguments
+    ):
+        result.save_txt(f"{arguments['project']}/{Path(result.path).stem}.txt", save_conf=True)
+
+
+if __name__ == "__main__":
+    # Under its importable name, so that the checkpoints which stock pickles can be read again.
+    from repro.bench import stock_side
+
+    print("\n" + json.dumps(getattr(stock_side, sys.argv[1])(**json.loads(sys.argv[2]))))

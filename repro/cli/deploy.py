@@ -1,0 +1,80 @@
+"""`repro predict` and `repro export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from repro.cli.options import Device, Run, Slice, WhichEpoch, one_device
+from repro.errors import InputError
+from repro.report.terminal import say
+from repro.results.store import Store
+from repro.workspace import workspace
+
+
+def predict(
+    run: Run,
+    sources: Annotated[list[Path], Argument(help="Images, folders of them, and videos.")],
+    out: Annotated[
+        Path | None, Option(help="A new folder. By default, one in predictions/.")
+    ] = None,
+    min_score: Annotated[
+        float, Option(min=0.001, max=0.999, help="The least that is kept.")
+    ] = 0.25,
+    sliced: Slice = False,
+    checkpoint: WhichEpoch = "best",
+    device: Device = "auto",
+) -> None:
+    """Find objects with a finished run. Saves drawn boxes, and predictions.json.
+
+    Example: repro predict 3f2a9c photos/ flight.mp4 --slice
+    """
+    from repro.runner import trained
+    from repro.runner.predict import fresh_folder, media_in, predict_media
+
+    folder = Store(workspace()).find(run)
+    classes, media = trained.trained_on(folder).classes, media_in(sources)
+    out = out or fresh_folder(workspace() / "predictions", folder.id)
+    finder = trained.finder(folder, checkpoint, one_device(device), sliced, min_score=min_score)
+    frames, found = predict_media(finder, classes, media, out)
+    say(f"Found {found:,} objects in {frames:,} images. Wrote {out}")
+
+
+def export(
+    run: Run,
+    form: Annotated[
+        Literal["onnx", "visdrone", "coco"],
+        Option("--format", help="The model as onnx, or its predictions as visdrone or coco."),
+    ],
+    out: Annotated[Path, Option(help="A new file; for visdrone, a new folder or .zip.")],
+    dataset: Annotated[str | None, Option(help="To predict on. By default, the run's own.")] = None,
+    split: Annotated[str | None, Option(help="To predict on, such as test-dev.")] = None,
+    sliced: Slice = False,
+    checkpoint: WhichEpoch = "best",
+    device: Device = "auto",
+) -> None:
+    """Write a run's model for deployment, or its predictions for a submission.
+
+    Example: repro export 3f2a9c --format onnx --out model.onnx
+    """
+    from repro.runner import trained
+
+    home = workspace()
+    folder = Store(home).find(run)
+    if out.is_file():
+        raise InputError(f"{out} exists already. Name a new file, or remove that one.")
+    if form == "onnx":
+        if dataset or split or sliced:
+            raise InputError("--dataset, --split and --slice go with predictions, not with onnx.")
+        from repro.models.onnx import write_onnx
+
+        network = trained.load_detector(folder, checkpoint).network
+        write_onnx(network, trained.trained_on(folder).classes, folder.run.spec.settings.imgsz, out)
+    else:
+        from repro.scoring import coco_results, text_results
+
+        _, labels = trained.open_split(home, folder, dataset, split)
+        found = trained.predictions(folder, checkpoint, labels, one_device(device), sliced)
+        write = coco_results.write if form == "coco" else text_results.write_submission
+        write(found, labels, out)
+    say(f"Wrote {out}")

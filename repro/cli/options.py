@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from repro.errors import InputError, unknown
+from repro.results.records import Checkpoint
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Device = Annotated[str, Option(help="auto, cpu, or a GPU's number.")]
+Run = Annotated[str, Argument(help="A run's id, the start of it, or its row's name.")]
+WhichEpoch = Annotated[Checkpoint, Option("--checkpoint", help="Which epoch of a run.")]
+Slice = Annotated[
+    bool, Option("--slice", help="Also look at large images tile by tile, through SAHI.")
+]
+Protocol = Annotated[
+    str | None,
+    Option(help="visdrone, ultralytics-8.0, ultralytics-8.4 or coco.", show_default=False),
+]
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def names(text: str | None) -> list[str] | None:
+    """The items of an option such as `--rows a,b`."""
+    if text is None:
+        return None
+    if not (items := [item.strip() for item in text.split(",") if item.strip()]):
+        raise InputError("a list of names is empty. Give names with commas between, as in a,b.")
+    return items
+
+
+def one_device(text: str) -> str:
+    from repro.runner.execute import parse_devices
+
+    first, *others = parse_devices(text)
+    if others:
+        raise InputError(f"--device {text}: this command uses one device.")
+    return first
+
+
+def known_protocol(name: str | None) -> str | None:
+    from repro.scoring.protocols import PROTOCOLS
+
+    if name is not None and name not in PROTOCOLS:
+        raise InputError(unknown("protocol", name, PROTOCOLS))
+    return name

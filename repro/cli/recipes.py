@@ -1,0 +1,72 @@
+"""`repro list` and `repro new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from repro.cli.options import Json, print_json
+from repro.recipes import catalog
+from repro.recipes.design import assignments
+from repro.report.layout import Column, Sheet
+from repro.report.terminal import say, show
+
+
+def list_recipes(
+    recipe: Annotated[str | None, Argument(help="A recipe's name, alias or file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the recipes, or the rows of one.
+
+    Example: repro list table6
+    """
+    recipes = catalog.find([recipe or "all"])
+    if as_json:
+        fields = {"title", "aliases", "dataset", "baseline"}
+        print_json(
+            [
+                {"recipe": name, "rows": list(one.rows)} | one.model_dump(include=fields)
+                for name, one in recipes.items()
+            ]
+        )
+    elif recipe is None:
+        every = recipes.values()
+        columns = [
+            Column("Recipe", list(recipes), text=True),
+            Column("Also", [", ".join(one.aliases) for one in every], text=True),
+            Column("Rows", [str(len(one.rows)) for one in every]),
+            Column("Title", [one.title for one in every], text=True),
+        ]
+        show(Sheet(columns))
+        say("`repro list RECIPE` shows its rows.", "dim")
+    else:
+        for name, one in recipes.items():
+            say(f"{name}: {one.title}", "bold")
+            say(f"On {one.dataset}. {_described(assignments(one.stated()))}\n")
+            changes = [_described(assignments(row.stated())) for row in one.rows.values()]
+            show(
+                Sheet(
+                    [
+                        Column("Row", list(one.rows), text=True),
+                        Column("Changes", changes, text=True),
+                    ]
+                )
+            )
+
+
+def _described(changes: dict[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in changes.items())
+
+
+def new(
+    path: Annotated[Path, Argument(help="The recipe file to write.")] = Path("idea.yaml"),
+) -> None:
+    """Write a commented starter recipe, with a plug-in and a schema for your editor.
+
+    Example: repro new my-idea.yaml
+    """
+    from repro.recipes.starter import write_starter
+
+    recipe, *others = write_starter(path)
+    say(f"Wrote {recipe}, with {' and '.join(file.name for file in others)} beside it.")
+    say(f"Try it: repro run {recipe} --smoke")

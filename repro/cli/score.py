@@ -1,0 +1,110 @@
+"""`repro score`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from repro.cli import options
+from repro.cli.options import Device, Json, Protocol, Slice, WhichEpoch
+from repro.data.library import open_dataset
+from repro.errors import InputError
+from repro.progress import notice
+from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
+from repro.report.terminal import say, show
+from repro.results.store import Store
+from repro.workspace import workspace
+
+
+def score(
+    predictions: Annotated[
+        str, Argument(help="A folder or zip of .txt files, a COCO results .json, or a run.")
+    ],
+    dataset: Annotated[str | None, Option(help="By default visdrone, or the run's own.")] = None,
+    split: Annotated[str | None, Option(help="By default, the one for validation.")] = None,
+    protocol: Protocol = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Split the gaps between protocols into their causes.")
+    ] = False,
+    plot: Annotated[
+        Path | None, Option(help="Draw precision-recall curves to this .png or .pdf.")
+    ] = None,
+    layout: Annotated[
+        Literal["visdrone", "yolo"] | None, Option("--format", help="Of .txt files, if not plain.")
+    ] = None,
+    category_base: Annotated[
+        int | None, Option(min=0, max=1, help="The first class's category_id in a .json.")
+    ] = None,
+    allow_missing: Annotated[
+        bool, Option("--allow-missing", help="Take a missing result file to mean no detections.")
+    ] = False,
+    checkpoint: WhichEpoch = "best",
+    sliced: Slice = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score any detector's output, or one of our runs, under every protocol.
+
+    Example: repro score predictions.json --dataset visdrone --split val --explain
+    """
+    from repro.scoring import coco_results, text_results
+    from repro.scoring import explain as explaining
+    from repro.scoring import score as scoring
+    from repro.scoring.protocols import PROTOCOLS
+
+    home, path = workspace(), Path(predictions).expanduser()
+    chosen = [protocol] if options.known_protocol(protocol) and protocol else list(PROTOCOLS)
+    if plot and plot.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"--plot {plot}: name a .png or .pdf file.")
+    if path.exists() and not (path / "run.json").exists():
+        if sliced:
+            raise InputError("--slice makes new predictions, and so needs a run.")
+        data = open_dataset(home, dataset or "visdrone")
+        labels = data.split(split or data.default_split)
+        if path.suffix.lower() == ".json":
+            found = coco_results.read(path, labels, category_base)
+        else:
+            found = text_results.read(path, labels, layout, allow_missing)
+    elif path.exists() or not (path.suffix.lower() in (".json", ".zip") or len(path.parts) > 1):
+        from repro.runner import trained
+
+        folder = Store(home).find(predictions)
+        data, labels = trained.open_split(home, folder, dataset, split)
+        found = trained.predictions(folder, checkpoint, labels, options.one_device(device), sliced)
+    else:
+        raise InputError(f"there is no {path}.")
+
+    scores = {name: scoring.score(labels, found, name) for name in chosen}
+    start = protocol or "ultralytics-8.0"
+    gaps = explaining.explain(labels, found, start) if explain else {}
+    caveat = data.caveat(labels.name)
+    subject = f"{data.name} {labels.name}" + (f" ({caveat})" if caveat else "")
+    if plot:
+        from repro.report.plots import draw_precision_curves
+
+        draw_precision_curves(
+            scoring.precision_curves(labels, found, start), f"{subject}, {start}", plot
+        )
+        notice(f"Wrote {plot}")
+    if as_json:
+        place = {
+            "dataset": data.name,
+            "split": labels.name,
+            "labels": labels.fingerprint,
+            "caveat": caveat,
+        }
+        document: dict[str, dict[str, Any]] = {
+            name: one.model_dump() | place for name, one in scores.items()
+        }
+        if explain:
+            document[start]["gaps"] = {
+                name: {cause: effect._asdict() for cause, effect in causes.items()}
+                for name, causes in gaps.items()
+            }
+        options.print_json(document)
+        return
+    say(f"{len(found):,} detections on the {len(labels):,} images of {subject}\n", "bold")
+    for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
+        show(sheet)
+    if explain:
+        show(gap_sheet(start, gaps))

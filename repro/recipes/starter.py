@@ -1,0 +1,88 @@
+"""A recipe and a plug-in to start from."""
+
+import json
+import re
+from pathlib import Path
+
+from repro.errors import InputError
+from repro.files import write_text
+from repro.recipes.recipe import Recipe
+
+SCHEMA_FILE = "recipe.schema.json"
+
+_RECIPE = """\
+# yaml-language-server: $schema={schema}
+title: My idea beside the baseline
+
+# To take over a built-in table, with its rows and settings:
+# extends: zhang2025/table6
+
+dataset: visdrone
+
+# What all rows share. Any key of `repro run --set` can go under model, loss or settings.
+settings: {{epochs: 300, imgsz: 640}}
+
+baseline: baseline
+rows:
+  baseline: {{}}
+  # A piece of your own is FILE.py:NAME. The file is code, and runs.
+  my-attention:
+    model: {{attention: "{plugin}:SpatialGate"}}
+  my-loss:
+    loss: "{plugin}:squared_iou"
+
+# Or, in place of rows, one for each combination:
+# grid:
+#   neck: [pan, bifpn]
+#   loss: [ciou, wiou-v3]
+"""
+
+_PLUGIN = '''\
+"""Pieces of my own. An edit to this file makes new runs of the rows that use it."""
+
+from torch import nn
+
+from repro.plugins import iou
+
+
+class SpatialGate(nn.Module):
+    """An attention block is built from a width, and keeps the shape of its input."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.gate = nn.Conv2d(width, 1, 3, padding=1)
+
+    def forward(self, x):
+        return x * self.gate(x).sigmoid()
+
+
+def squared_iou(boxes):
+    """A box loss gives one value for each pair. `iou` is the plain loss, 1 - IoU."""
+    return 1 - (1 - iou(boxes)) ** 2
+'''
+
+
+def json_schema() -> str:
+    """For editors. It allows the short forms that recipes accept."""
+    schema = Recipe.model_json_schema()
+    definitions = schema["$defs"]
+    loss = definitions["LossSpec"]
+    definitions["LossSpec"] = {"anyOf": [loss, *loss["properties"]["box"]["anyOf"]]}
+    definitions["Settings"]["properties"]["assigner"] = {"enum": [2023, "2023", "widened"]}
+    return json.dumps(schema, indent=1) + "\n"
+
+
+def write_starter(path: Path) -> list[Path]:
+    """Write the recipe, its plug-in and the schema. None of the user's files is replaced."""
+    recipe = path if path.suffix in (".yaml", ".yml") else Path(f"{path}.yaml")
+    plugin = recipe.with_name(re.sub(r"\W", "_", recipe.stem) + "_pieces.py")
+    if taken := [file for file in (recipe, plugin) if file.exists()]:
+        raise InputError(f"{taken[0]} exists already. Choose another name.")
+    texts = {
+        recipe: _RECIPE.format(schema=SCHEMA_FILE, plugin=plugin.name),
+        plugin: _PLUGIN,
+        recipe.with_name(SCHEMA_FILE): json_schema(),
+    }
+    for file, text in texts.items():
+        write_text(file, text)
+    return list(texts)

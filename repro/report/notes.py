@@ -1,0 +1,123 @@
+"""The words around a table: what it is, and what a reader must know to use it."""
+
+from functools import cache
+
+from repro.recipes.catalog import built_in
+from repro.recipes.consistency import Disagreement, disagreements
+from repro.report.confounds import confounds
+from repro.report.table import Table
+from repro.report.verdicts import Analysis
+
+
+def heading(table: Table) -> str:
+    return f"{table.short_name}: {table.recipe.title}" if table.recipe.title else table.short_name
+
+
+def warnings(table: Table) -> list[str]:
+    """What must be seen before any figure is."""
+    found = []
+    about = "the paper" if table.recipe.paper else "real accuracy"
+    if table.imported:
+        found.append("Imported: these figures were logged by ultralytics, and not measured here.")
+    elif not table.measured:
+        found.append("Not run.")
+    elif table.smoke:
+        found.append(
+            f"Smoke run: it shows that the pipeline works, and is no evidence about {about}."
+        )
+    elif table.departures:
+        found.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
+    for line in table.measured:
+        if causes := confounds(table, line):
+            rows = f"{line.name} is not comparable with {table.baseline.name}"
+            found.append(f"{rows}: {', '.join(causes)}.")
+    return found
+
+
+def method(analysis: Analysis) -> list[str]:
+    """How the figures were made."""
+    table = analysis.table
+    if not table.measured:
+        return []
+    epoch = {
+        "best": "Figures are of the best epoch, which is chosen on the same split.",
+        "last": "Figures are of the last epoch.",
+    }[table.checkpoint]
+    seeds = ", ".join(map(str, sorted({run.seed for run in table.runs})))
+    notes = [*_scoring(table), f"{epoch} Seeds: {seeds}."]
+    if any(line.spread("ap50") is not None for line in table.lines):
+        notes[-1] += " ± is the standard deviation over seeds."
+    if any((gain := analysis.gain(line)) and gain.interval for line in analysis.others):
+        notes.append(
+            f"Gains are paired by seed. Their 95% intervals hold together for all "
+            f"{analysis.comparisons} comparisons, with noise of {analysis.fit().noise:.2f} AP50 "
+            "pooled over the table."
+        )
+    return notes + _machines(table) + _starts(table)
+
+
+def context(table: Table) -> list[tuple[str, list[str]]]:
+    """What the recipe says of its paper, under headings."""
+    recipe = table.recipe
+    found = [str(one) for one in _built_in_disagreements() if table.name in one.figures]
+    sections = {
+        "Claims are from": [f"{recipe.paper}."] if recipe.paper else [],
+        "Assumptions": recipe.assumptions,
+        "Inconsistencies in the paper": found + recipe.inconsistencies,
+    }
+    return [(title, items) for title, items in sections.items() if items]
+
+
+@cache
+def _built_in_disagreements() -> list[Disagreement]:
+    return disagreements(built_in())
+
+
+def _scoring(table: Table) -> list[str]:
+    if (data := table.data) is None:
+        return ["The scorer is that of whichever ultralytics release made each run."]
+    scores = [
+        run.result.scores[table.checkpoint][table.protocol] for run in table.runs if run.result
+    ]
+    caveat = f" ({data.caveat})" if data.caveat else ""
+    notes = [
+        f"Trained on {data.train_images:,} images of {data.name}{caveat}. Scored on {data.val} "
+        f"({data.val_images:,} images) under {table.protocol}, in percent; at most "
+        f"{max(score.images_at_cap for score in scores):,} images reached its cap of "
+        f"{scores[0].cap}."
+    ]
+    thresholds = [score.threshold for score in scores if score.threshold is not None]
+    if thresholds and "precision" in table.metrics:
+        notes.append(
+            "P and R are read at each run's score threshold of best F1: "
+            f"{min(thresholds):.2f} to {max(thresholds):.2f}."
+        )
+    if table.recipe.not_comparable:
+        notes.append(table.recipe.not_comparable)
+    return notes
+
+
+def _machines(table: Table) -> list[str]:
+    used = {
+        f"{place.hardware} ({place.precision}, torch {place.libraries['torch']})"
+        for run in table.runs
+        if run.result
+        for place in run.result.environments
+    }
+    size = f"{table.gflops_size} pixels" if table.gflops_size else "each row's input size"
+    return [f"Trained on {', '.join(sorted(used))}. GFLOPs are unfused, at {size}."] if used else []
+
+
+def _starts(table: Table) -> list[str]:
+    loaded = {
+        line.name: result.weights_loaded
+        for line in table.measured
+        if (result := line.runs[0].result)
+    }
+    if not any(loaded.values()):
+        return []
+    shares = (
+        f"{row} {f'{share:.0%}' if share else 'from scratch'}" for row, share in loaded.items()
+    )
+    unequal = "The rows do not start equally. " if len(set(loaded.values())) > 1 else ""
+    return [f"{unequal}Share of weights that were pretrained: {', '.join(shares)}."]

@@ -1,0 +1,153 @@
+"""Boxes for the user's own images and videos, drawn and written down."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import cv2
+import numpy as np
+
+from repro.arrays import Array
+from repro.data import sketch
+from repro.data.images import in_threads, read_image
+from repro.data.readers.base import IMAGE_SUFFIXES, folders
+from repro.errors import InputError, WorkError
+from repro.files import building, is_clutter
+from repro.progress import track
+
+VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
+_AT_ONCE = 8
+
+Finder = Callable[[list[Array]], list[Array]]  # RGB images to rows of x, y, w, h, score and label
+
+
+def media_in(sources: list[Path]) -> dict[Path, Path]:
+    """The images and videos to look at, by the path that each gets in the output."""
+    media: dict[Path, Path] = {}
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"there is no {source}.")
+        inside = source.is_dir()
+        files = (
+            [file for one, _ in folders(source) for file in one.iterdir()] if inside else [source]
+        )
+        usable = [
+            file
+            for file in sorted(files)
+            if file.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES and not is_clutter(file.name)
+        ]
+        if not usable:
+            raise InputError(f"found no {' '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)} in {source}.")
+        for file in usable:
+            name = file.relative_to(source) if inside else Path(file.name)
+            if _is_video(name) and name.suffix.lower() != ".mp4":
+                name = name.with_name(f"{name.name}.mp4")
+            if media.setdefault(name, file) != file:
+                raise InputError(
+                    f"{file} and {media[name]} share a name. Give their common folder."
+                )
+    return media
+
+
+def fresh_folder(parent: Path, name: str) -> Path:
+    names = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    return next(parent / one for one in names if not (parent / one).exists())
+
+
+def in_batches(finder: Finder, images: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each image with what is found in it, with only a few images in memory."""
+    images = iter(images)
+    while batch := list(islice(images, _AT_ONCE)):
+        yield from zip(batch, finder(batch), strict=True)
+
+
+def predict_media(
+    finder: Finder, classes: list[str], media: dict[Path, Path], out: Path
+) -> tuple[int, int]:
+    """Fill a new folder, and return the numbers of images and of objects."""
+    stills = {name: file for name, file in media.items() if not _is_video(name)}
+    with building(out) as folder, (folder / "predictions.json").open("w", encoding="utf-8") as file:
+        log = _Log(file, classes)
+        file.write("[")
+
+        def finish(job: tuple[Path, tuple[Array, Array]]) -> tuple[Path, Array]:
+            name, (image, rows) = job
+            sketch.save_image(folder / name, _drawn(image, rows, classes))
+            return name, rows
+
+        found = zip(
+            stills, in_batches(finder, in_threads(read_image, stills.values())), strict=True
+        )
+        for name, rows in track(in_threads(finish, found), "Predicting", len(stills)):
+            log.add(name, rows)
+        for name in sorted(media.keys() - stills.keys()):
+            for frame, rows in enumerate(
+                _predict_video(finder, classes, media[name], folder / name)
+            ):
+                log.add(name.with_name(media[name].name), rows, frame=frame)
+        file.write("\n]\n")
+    return log.images, log.objects
+
+
+@dataclass
+class _Log:
+    """COCO results, which `repro score` reads, written as they come."""
+
+    file: TextIO
+    classes: list[str]
+    images: int = 0
+    objects: int = 0
+
+    def add(self, name: Path, rows: Array, **more: Any) -> None:
+        self.images += 1
+        for *box, score, label in rows.tolist():
+            entry = {"image_id": name.stem, "file_name": name.as_posix(), **more}
+            entry |= {"category_id": int(label) + 1, "category_name": self.classes[int(label)]}
+            entry |= {"bbox": [round(value, 3) for value in box], "score": round(score, 6)}
+            self.file.write(("," if self.objects else "") + "\n" + json.dumps(entry))
+            self.objects += 1
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _predict_video(
+    finder: Finder, classes: list[str], source: Path, target: Path
+) -> Iterator[Array]:
+    video, writer = cv2.VideoCapture(str(source.resolve())), cv2.VideoWriter()
+
+    def frames() -> Iterator[Array]:
+        while (frame := video.read()[1]) is not None:
+            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+    try:
+        total = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
+        for frame, rows in track(in_batches(finder, frames()), source.name, total):
+            drawn = _drawn(frame, rows, classes)
+            if not writer.isOpened():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), video.get(cv2.CAP_PROP_FPS) or 25
+                if not writer.open(str(target), codec, rate, drawn.shape[1::-1]):
+                    raise WorkError(f"OpenCV cannot write the video {target.name}.")
+            writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
+            yield rows
+        if not writer.isOpened():
+            raise InputError(f"{source} is not a readable video.")
+    finally:
+        video.release()
+        writer.release()
+
+
+def _drawn(image: Array, rows: Array, classes: list[str]) -> Array:
+    """The image at its own size, with boxes, and a key to their colours along the top."""
+    labels = rows[:, 5].astype(int)
+    sketch.outline_classes(image, rows[:, :4], labels)
+    counts = zip(*np.unique(labels, return_counts=True), strict=True)
+    sketch.keyed(
+        image, {f"{n} {classes[label]}": sketch.class_colour(label) for label, n in counts}
+    )
+    return image

@@ -1,0 +1,20 @@
+"""What can be found wrong in seconds is found before any run starts."""
+
+from pathlib import Path
+
+import torch
+
+from repro.results.store import RunFolder
+from repro.training.detectors import build_detector
+from repro.training.plugin_check import check_plugins
+from repro.training.pretrained import load_weights, starting_weights
+
+
+def preflight(home: Path, folders: list[RunFolder], device: torch.device) -> None:
+    """Check each design's plug-ins and starting weights. Any download happens here, once."""
+    waiting = {one.run.spec.with_seed(0).id: one.run for one in folders if not one.done}
+    for run in waiting.values():
+        check_plugins(run.spec, device)
+        if start := starting_weights(home, run.spec):
+            classes = len(run.requests[-1].data.classes)
+            load_weights(build_detector(run.spec, classes).network, start)

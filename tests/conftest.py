@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from repro.data.cache import scaled_images
+from repro.data.fetch import fetch
+from repro.data.library import open_dataset
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("REPRO_TEST_DATA"):
+        pytest.skip("needs real data, and REPRO_TEST_DATA is not set")
+    return Path(os.environ["REPRO_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def visdrone(real_data, tmp_path_factory):
+    return fetch(tmp_path_factory.mktemp("visdrone"), "visdrone", [real_data / "visdrone"])
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    return open_dataset(tmp_path_factory.mktemp("smoke"), "smoke")
+
+
+@pytest.fixture(scope="session")
+def crowded(visdrone):
+    """VisDrone's training images, at a size of the test's choosing."""
+    return lambda imgsz: scaled_images(visdrone.split("train"), imgsz, visdrone.cache_folder)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty workspace, which is also the current folder."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("REPRO_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def repro(home, capsys):
+    """Run a command in this process, and check its exit status."""
+    from repro.cli.app import main
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        output = capsys.readouterr()
+        assert ending.value.code == status, output.err
+        return output
+
+    return run

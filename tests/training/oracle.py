@@ -1,0 +1,40 @@
+"""Stock ultralytics, and real batches to feed to it and to us."""
+
+import torch
+
+from repro.models.stock import peer
+from repro.models.stock_names import from_stock
+from repro.training.augment import Augmenter
+from repro.training.draws import draw_epoch
+from repro.training.pixels import Pixels
+
+CPU = torch.device("cpu")
+
+
+def stock_network(name="yolov8n.yaml", classes=10):
+    torch.manual_seed(1)
+    network = peer("nn.tasks.DetectionModel")(name, nc=classes, verbose=False)
+    network.args = peer("cfg.get_cfg")()
+    return network
+
+
+def copy_weights(stock, ours):
+    ours.load_state_dict(from_stock(stock.state_dict()))
+
+
+def batches(images, settings, count, seed=0):
+    augmenter, size = Augmenter(Pixels(images, CPU)), settings.batch
+    draws = draw_epoch(settings, len(images.split), seed, epoch=0)
+    return [augmenter.batch(draws[size * n : size * (n + 1)]) for n in range(count)]
+
+
+def stock_batch(batch):
+    """As stock's loader gives them: uint8 images, and boxes by centre as shares of the image."""
+    corners = torch.from_numpy(batch.labels.boxes) / batch.images.shape[3]
+    low, high = corners[:, :2], corners[:, 2:]
+    return {
+        "img": (batch.images * 255).round().to(torch.uint8).contiguous(),
+        "batch_idx": torch.from_numpy(batch.labels.image).float(),
+        "cls": torch.from_numpy(batch.labels.label).float()[:, None],
+        "bboxes": torch.cat([(low + high) / 2, high - low], dim=1),
+    }
