@@ -1,10 +1,14 @@
 """Builders that several test modules share."""
 
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
+import torch
+from PIL import Image
 
 from repro.data.split import Kind, Split
+from repro.recipes import catalog
 from repro.recipes.design import layered, parse_assignments
 from repro.recipes.run_spec import specify
 from repro.scoring.detections import Detections
@@ -34,3 +38,62 @@ def make_detections(images):
     """Each image is a list of (x, y, w, h, score), which may go on with a label."""
     rows = [[(*row, 0)[:6] for row in image] for image in images]
     return Detections.from_rows([np.array(own, float).reshape(-1, 6) for own in rows])
+
+
+def enlivened(network, images):
+    """With weights and norms as after training: fresh ones let the signal die, and hide faults."""
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in network.parameters():
+            if parameter.requires_grad:
+                parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0
+        getattr(network.train(), "logits", network)(images)
+    return network.eval()
+
+
+def write_image(path, width=40, height=30, seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    Image.fromarray(pixels).save(path)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def write_visdrone(root, splits=("train", "val"), images=2):
+    """A small source in VisDrone's layout, with a car, a bus and a region in each image."""
+    for number, split in enumerate(splits):
+        folder = root / f"VisDrone2019-DET-{split}"
+        for index in range(images):
+            write_image(folder / "images" / f"{split}{index}.jpg", seed=100 * number + index)
+            rows = f"{index},2,10,12,1,4,0,0\n20,5,8,9,1,9,0,1\n0,20,15,10,0,0,0,0\n"
+            write(folder / "annotations" / f"{split}{index}.txt", rows)
+    return root
+
+
+def zipped(folder, archive, prefix=""):
+    with ZipFile(archive, "w") as file:
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            file.write(path, prefix + path.relative_to(folder).as_posix())
+    return archive
+
+
+def _distinct_yolo_rows():
+    rows = {}
+    for recipe in catalog.built_in().values():
+        for row in recipe.rows:
+            if (model := recipe.design(row).model.resolved()).detector == "yolov8":
+                rows.setdefault(model, row)
+    return {row: model for model, row in rows.items()}
+
+
+YOLO_ROWS = _distinct_yolo_rows()
+
+# Arguments of `repro run` for a run that takes a second or two.
+QUICK = ("--smoke", "--set", "imgsz=64", "--set", "epochs=2")

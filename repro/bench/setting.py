@@ -38,7 +38,7 @@ class Setting:
         return "cpu" if self.device.type == "cpu" else str(self.device.index)
 
     def spec(self, network: str) -> RunSpec:
-        """With what makes the two sides compute the same: stock's assigner, and mosaic to the end."""
+        """So that both sides do the same: stock's assigner, and mosaic to the end."""
         shared = {
             "imgsz": self.imgsz,
             "epochs": self.epochs,

@@ -20,7 +20,7 @@ class Rows:
     values: Array
     lines: list[int]
 
-    def require(self, holds: Array, problem: str) -> None:
+    def require(self, holds: Array | np.bool, problem: str) -> None:
         """Refuse the file at the first row of which something does not hold."""
         if not holds.all():
             raise InputError(f"{self.origin}, line {self.lines[holds.argmin()]}: {problem}")

@@ -74,7 +74,7 @@ class ResNet(Stages):
         return super().forward((x - self.mean) / self.std)
 
 
-BACKBONES: Pieces[Callable[[ModelSpec], nn.Module]] = Pieces(
+BACKBONES: Pieces[Callable[[ModelSpec], Stages]] = Pieces(
     {"darknet": darknet, "efficientvit": efficientvit, "resnet18": ResNet, "resnet50": ResNet}
 )
 

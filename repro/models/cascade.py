@@ -49,7 +49,7 @@ class Cascade(nn.Module):
     def _losses(
         self, features: dict[str, Tensor], proposals: list[Tensor], shapes: Shapes, targets: Rows
     ) -> dict[str, Tensor]:
-        losses = {}
+        losses: dict[str, Tensor] = {}
         for number, (stage, weight) in enumerate(zip(self.stages, _LOSS_WEIGHTS, strict=True), 1):
             proposals, _, labels, wanted = stage.select_training_samples(proposals, targets)
             logits, deltas = _judge(stage, features, proposals, shapes)

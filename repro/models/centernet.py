@@ -28,7 +28,7 @@ class CenterNet(nn.Module):
         self.backbone = BACKBONES[spec.backbone](spec)
         width = 64 if spec.slim else 256
         self.upward = nn.Sequential()
-        for widths in pairwise([getattr(self.backbone, "widths", ())[-1], width, width, width]):
+        for widths in pairwise([self.backbone.widths[-1], width, width, width]):
             self.upward.append(nn.ConvTranspose2d(*widths, 4, stride=2, padding=1, bias=False))
             self.upward.extend([nn.BatchNorm2d(width), nn.ReLU()])
         outputs = [nn.Conv2d(64, channels, 1) for channels in (classes, 2, 2)]

@@ -65,7 +65,7 @@ class _Normalise(torch.autograd.Function):
         return nn.functional.batch_norm(x, mean, var, weight, bias, eps=eps)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, inverse_std = ctx.saved_tensors
         width, terms = x.shape[3], x.numel() // len(weight)
         repeated = [part.repeat(width) for part in (weight, mean, inverse_std)]

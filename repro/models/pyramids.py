@@ -33,16 +33,14 @@ class Pyramid(nn.Module):
         self.finest, self.out_channels = finest, 64 if spec.slim else 256
         width = self.out_channels
         extra = LastLevelMaxPool() if finest == 2 else LastLevelP6P7(width, width)
-        self.fpn = FeaturePyramidNetwork(
-            getattr(self.body, "widths", ())[finest - 2 :], width, extra
-        )
+        self.fpn = FeaturePyramidNetwork(self.body.widths[finest - 2 :], width, extra)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = enumerate(self.body(images), start=2)
         return self.fpn({f"p{level}": x for level, x in maps if level >= self.finest})
 
 
-class _AsGiven(GeneralizedRCNNTransform):  # type: ignore[misc]
+class _AsGiven(GeneralizedRCNNTransform):
     """Images come at their size already, and the backbone standardises them."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ class YOLOv8(nn.Module):
         super().__init__()
         spec = spec.resolved()
         self.backbone = BACKBONES[spec.backbone](spec)
-        widths = dict(zip((2, 3, 4, 5), getattr(self.backbone, "widths", ()), strict=True))
+        widths = dict(zip((2, 3, 4, 5), self.backbone.widths, strict=True))
         top_width = SCALES[spec.scale].widths[5]
         self.pooling = pooling(spec.pooling, widths[5], top_width)
         self.neck = NECKS[spec.neck](spec, widths | {5: top_width})

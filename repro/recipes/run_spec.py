@@ -52,7 +52,7 @@ class RunSpec(Design):
         return digest(content)
 
     def with_seed(self, seed: int) -> "RunSpec":
-        fields = {key: getattr(self, key) for key in RunSpec.model_fields}
+        fields: dict[str, Any] = {key: getattr(self, key) for key in RunSpec.model_fields}
         return RunSpec.model_construct(**fields | {"seed": seed})
 
     def flat(self) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class Collector:
     def _recipe_files(self) -> catalog.Recipes:
         """The user's own recipes that have been run here."""
         names = {request.recipe for folder in self._finished for request in folder.run.requests}
-        recipes = {}
+        recipes: catalog.Recipes = {}
         for name in sorted(names - catalog.built_in().keys()):
             try:
                 recipes |= catalog.find([str(self.home / name)])

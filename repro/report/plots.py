@@ -16,7 +16,8 @@ from repro.report.table import Line, Table
 from repro.report.verdicts import Analysis
 
 _INCHES_PER_NAME = 0.22
-_SPARSE = {"markevery": 0.2, "markersize": 4, "linewidth": 1.2}
+_UNJOINED: dict[str, Any] = {"linestyle": "none"}
+_SPARSE: dict[str, Any] = {"markevery": 0.2, "markersize": 4, "linewidth": 1.2}
 
 
 def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
@@ -86,8 +87,9 @@ def _cost(table: Table, axes: Axes) -> None:
     entries = {}
     for line, style in _series(table):
         x, y = line.mean("gflops") or 0, line.mean("ap50") or 0
-        style["linestyle"] = "none"
-        entries[line.name] = axes.errorbar(x, y, line.spread("ap50"), capsize=2, **style)
+        entries[line.name] = axes.errorbar(
+            x, y, line.spread("ap50"), capsize=2, **style | _UNJOINED
+        )
     axes.set(xlabel="GFLOPs", ylabel="AP50 (mean and standard deviation)")
     legend(axes, entries)
 
@@ -101,9 +103,7 @@ def _classes(table: Table, axes: Axes) -> None:
     for place, (line, style) in enumerate(series):
         rows = np.arange(len(names)) + 0.7 * ((place + 0.5) / len(series) - 0.5)
         means = [np.mean(line.of_class(name) or np.nan) for name in names]
-        (entries[line.name],) = axes.plot(
-            means, rows, markersize=5, **style | {"linestyle": "none"}
-        )
+        (entries[line.name],) = axes.plot(means, rows, markersize=5, **style | _UNJOINED)
     axes.set_yticks(range(len(names)), names)
     axes.set_yticks(np.arange(len(names)) + 0.5, minor=True)
     axes.tick_params(axis="y", which="both", length=0)

@@ -70,7 +70,7 @@ def _record(analysis: Analysis, line: Line) -> dict[str, Any]:
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if key == "claims":
             value = [": ".join(filter(None, claim.values())) for claim in value]

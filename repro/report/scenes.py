@@ -34,7 +34,7 @@ def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     scenes = counts.argmax(), np.where(counts, counts, counts.max() + 1).argmin()
     lines = table.baseline, max(rivals, key=lambda line: line.mean("ap50") or 0)
     found = {line.name: _confident(home, table, line, split) for line in lines}
-    panels = [_panel(split, scene, name, found[name]) for scene in scenes for name in found]
+    panels = [_panel(split, int(scene), name, found[name]) for scene in scenes for name in found]
     path = stem.with_name(f"scenes-{stem.name}.jpg")
     sketch.save_image(path, sketch.tiled(panels, columns=2))
     return {path.name: "Hits, misses and false alarms on the densest and the sparsest scene"}

@@ -146,20 +146,21 @@ class Analysis:
 
     def _of_ordering(self, claim: Ordering) -> Finding:
         contrasts = self._contrasts(claim)
-        if (outcome := self._obstacle(contrasts, "ap50")) is None:
-            leads = [(self._difference(one, "ap50"), one[1][0].name) for one in contrasts]
-            lead, rival = min(
-                ((lead, rival) for lead, rival in leads if lead),
-                key=lambda pair: (pair[0].sign, abs(pair[0].estimate)),
-            )
-            place = "on average" if claim.on_average else f"against {rival}"
-            figure = f"{lead.estimate:+.1f} ± {lead.margin:.1f} AP50 {place}"
-            if lead.sign:
-                outcome = "supported" if lead.sign > 0 else "not reproduced", figure
-            else:
-                needed = self._undecided(lead, "ap50", abs(lead.estimate))[1]
-                outcome = "inconclusive", f"{figure}; {needed}"
+        outcome = self._obstacle(contrasts, "ap50") or self._judge_order(claim, contrasts)
         return Finding(claim.says, claim.better, *outcome)
+
+    def _judge_order(self, claim: Ordering, contrasts: list[Contrast]) -> Outcome:
+        """An order holds no better than its weakest link."""
+        leads = [(self._difference(one, "ap50"), one[1][0].name) for one in contrasts]
+        lead, rival = min(
+            ((lead, rival) for lead, rival in leads if lead),
+            key=lambda pair: (pair[0].sign, abs(pair[0].estimate)),
+        )
+        place = "on average" if claim.on_average else f"against {rival}"
+        figure = f"{lead.estimate:+.1f} ± {lead.margin:.1f} AP50 {place}"
+        if lead.sign:
+            return "supported" if lead.sign > 0 else "not reproduced", figure
+        return "inconclusive", f"{figure}; {self._undecided(lead, 'ap50', abs(lead.estimate))[1]}"
 
     def _undecided(self, difference: Difference, metric: str, margin: float) -> Outcome:
         seeds = self.fit(metric).seeds_for(difference, margin)

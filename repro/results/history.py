@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field
@@ -26,7 +27,7 @@ class Epoch(Strict):
         return 0.1 * self.ap50 + 0.9 * self.ap
 
 
-def best_of(history: list[Epoch]) -> Epoch:
+def best_of(history: Sequence[Epoch]) -> Epoch:
     """The last epoch with the greatest fitness."""
     return max(reversed(history), key=lambda epoch: epoch.fitness)
 

@@ -37,7 +37,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the notes of a file."""
     try:
         tensors = load(path.read_bytes())
-        sound = tensors.pop(_CHECKSUM) == _checksum(tensors)
+        sound = torch.equal(tensors.pop(_CHECKSUM), _checksum(tensors))
     except (SafetensorError, KeyError):
         sound = False
     if not sound:

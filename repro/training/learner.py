@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -108,7 +109,7 @@ def _optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Optimizer
                 norms.append(parameter)
             else:
                 weights.append(parameter)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": weights, "weight_decay": schedule.weight_decay},
         {"params": norms},
         {"params": biases},

@@ -46,7 +46,7 @@ def prepare(device: torch.device, threads: int | None = None) -> None:
 
 def channels_last(network: Network) -> Network:
     """The layout in which convolutions are quickest, on a CPU and on a GPU."""
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

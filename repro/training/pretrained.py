@@ -66,7 +66,7 @@ def _imagenet_file(backbone: str) -> Path:
         raise InputError(f"init: {IMAGENET} needs the backbone {' or '.join(RESNETS)}.")
     name = f"{backbone}.a1_in1k"
     try:
-        return Path(download_from_hf(get_pretrained_cfg(name).hf_hub_id, "model.safetensors"))  # type: ignore[union-attr, arg-type]
+        return Path(download_from_hf(get_pretrained_cfg(name).hf_hub_id, "model.safetensors"))
     except Exception as error:  # the hub's client has many kinds
         raise WorkError(
             f"could not get timm/{name} from huggingface.co ({type(error).__name__}). Download its "

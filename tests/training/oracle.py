@@ -2,11 +2,13 @@
 
 import torch
 
+from repro.data.cache import scaled_images
 from repro.models.stock import peer
 from repro.models.stock_names import from_stock
 from repro.training.augment import Augmenter
 from repro.training.draws import draw_epoch
 from repro.training.pixels import Pixels
+from tests.support import design
 
 CPU = torch.device("cpu")
 
@@ -38,3 +40,8 @@ def stock_batch(batch):
         "cls": torch.from_numpy(batch.labels.label).float()[:, None],
         "bboxes": torch.cat([(low + high) / 2, high - low], dim=1),
     }
+
+
+def generated_batch(smoke, imgsz, batch=2):
+    images = scaled_images(smoke.split("train"), imgsz, smoke.cache_folder)
+    return batches(images, design(f"imgsz={imgsz}", f"batch={batch}").settings, 1)[0]

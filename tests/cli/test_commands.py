@@ -1,0 +1,219 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import typer
+
+from repro.api import load
+from repro.cli.app import app
+from repro.data.images import read_image
+from repro.results.store import Store
+from tests.support import QUICK, write, write_visdrone
+
+TRAINED = ("run", "table6", "--rows", "bifpn", "--smoke")
+
+
+@pytest.fixture(scope="module")
+def trained_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("trained")
+    load("table6", home).run(rows=["bifpn"], smoke=True)
+    return home
+
+
+@pytest.fixture
+def trained(trained_home, home):
+    """A workspace with one smoke run, which has learnt enough to find things."""
+    shutil.copytree(trained_home, home, dirs_exist_ok=True)
+    (folder,) = Store(home)
+    return folder
+
+
+def commands(group, path=()):
+    yield path
+    for name, command in getattr(group, "commands", {}).items():
+        yield from commands(command, (*path, name))
+
+
+@pytest.mark.parametrize("path", list(commands(typer.main.get_command(app))), ids=" ".join)
+def test_every_help_has_an_example(path, repro):
+    assert f"Example: {' '.join(['repro', *path])}" in repro(*path, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("run table6 --smoke --rows bifpn-c3gost", "Did you mean 'bifpn-c3ghost'"),
+        ("run table6 --smoke --set epoch=3", "Did you mean 'epochs'"),
+        ("run table6 --smoke --set epochs=0", "greater than or equal to 1"),
+        ("run table6 --smoke --set epochs", "KEY=VALUE"),
+        ("run table6 --smoke --set init=gone.pt", "no file gone.pt"),
+        ("run table6 --smoke --device gpu", "--device gpu"),
+        ("run table6 --smoke --seeds 99999", "limit"),
+        ("run table6", "repro data fetch visdrone"),
+        ("run table6 --dataset visdron", "Did you mean 'visdrone'"),
+        ("report --protocol cocoa", "Did you mean 'coco'"),
+        ("score gone.json", "there is no gone.json"),
+        ("predict nothing .", "unknown run"),
+        ("data fetch visdrone --from gone", "there is no"),
+        ("data add mine --from .", "found no labelled images"),
+    ],
+)
+def test_a_mistake_gets_one_clear_message_before_any_work(arguments, said, repro, home):
+    assert said in repro(*arguments.split(), status=2).err
+    assert not (home / "results").exists()
+
+
+def test_a_plan_goes_seed_by_seed_and_shares_runs_between_tables(repro, home):
+    runs = json.loads(
+        repro("run", "table2", "fusion", "table5", "table6", "--dry-run", "--json").out
+    )
+    assert [run["seed"] for run in runs] == [0] * 16 + [1] * 16 + [2] * 16
+    assert len({run["id"] for run in runs}) == 48
+    assert not list(home.iterdir())
+
+
+def test_a_dry_run_estimates_time_and_disk_and_trains_nothing(repro, home):
+    assert "GB of disk" in repro(*TRAINED, "--dry-run").out
+    assert not (home / "results").exists()
+
+
+def test_a_smoke_run_learns_is_labelled_and_is_not_repeated(trained, repro):
+    before = trained.result_file.stat().st_mtime_ns
+    assert "no evidence about the paper" in repro(*TRAINED).out
+    assert trained.result_file.stat().st_mtime_ns == before
+    rows = {row["row"]: row for row in json.loads(repro("report", "table5", "--json").out)}
+    assert rows["bifpn"]["ap50"] > 10
+    assert (rows["bifpn"]["smoke"], rows["bifpn-dbb"]["ap50"]) == (True, None)
+
+
+def test_each_setting_gets_its_own_table_and_a_partial_copy_is_labelled(trained, repro, home):
+    repro("data", "fetch", "visdrone", "--from", write_visdrone(home / "source"))
+    shown = repro("run", "table6", "--rows", "bifpn", "--seeds", 1, *QUICK[1:]).out
+    assert "partial copy: train has 2 of 6,471 images" in shown
+    assert "short schedule: 2 epochs" in shown
+    assert "partial copy" in repro("status").out
+    frame = load("table6").results()
+    assert frame.dropna(subset="ap50").dataset.tolist() == ["visdrone", "smoke"]
+
+
+def test_light_commands_never_import_torch(trained, home):
+    light = ["--help", "list", "list table6", "status", "data stats smoke", f"score {trained.id}"]
+    light += ["report --out report", " ".join(TRAINED)]
+    script = (
+        "import sys; from repro.cli.app import main\n"
+        f"for command in {light}:\n"
+        "    try: main(command.split())\n"
+        "    except SystemExit as ending: assert not ending.code, command\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize(("form", "out"), [("visdrone", "out.zip"), ("coco", "out.json")])
+def test_a_runs_exported_predictions_score_as_its_record_says(form, out, trained, repro):
+    repro("export", trained.id, "--format", form, "--out", out)
+    scores = json.loads(repro("score", out, "--dataset", "smoke", "--json").out)
+    for protocol, recorded in trained.result.scores["best"].items():
+        assert scores[protocol]["ap"] == pytest.approx(recorded.ap, abs=0.01)
+    assert (
+        "exists already"
+        in repro("export", trained.id, "--format", form, "--out", out, status=2).err
+    )
+
+
+def test_a_run_is_scored_on_another_split_and_keeps_its_scores_without_weights(trained, repro):
+    assert (
+        json.loads(repro("score", "bifpn", "--split", "train", "--json").out)["coco"]["ap50"] > 10
+    )
+    repro("remove", "bifpn", "--weights")
+    assert "end of the curve" in repro("score", "bifpn", "--explain", "--plot", "curves.png").out
+    assert "no weights" in repro("predict", "bifpn", "curves.png", status=2).err
+
+
+def test_a_run_can_start_from_another(trained, repro):
+    output = repro(*TRAINED, "--set", f"init={trained.id}", "--set", "epochs=1")
+    assert "100% of its weights" in output.err
+    assert "pretrained: bifpn 100%" in output.out
+
+
+def test_predict_on_a_folder_gives_the_runs_own_score_and_draws(trained, repro, home):
+    images = home / "datasets/smoke/scenes/val/images"
+    repro("predict", trained.id, images, "--out", "out", "--min-score", 0.001)
+    scores = json.loads(repro("score", "out/predictions.json", "--dataset", "smoke", "--json").out)
+    assert scores["coco"]["ap50"] == pytest.approx(
+        trained.result.scores["best"]["coco"].ap50, abs=0.05
+    )
+    drawn, plain = (read_image(folder / "scene000.png") for folder in (home / "out", images))
+    assert drawn.shape == plain.shape
+    assert (drawn != plain).any()
+    assert "not empty" in repro("predict", trained.id, images, "--out", images, status=2).err
+
+
+def test_predict_on_a_video(trained, repro, home):
+    frame = cv2.imread(str(home / "datasets/smoke/scenes/val/images/scene000.png"))
+    writer = cv2.VideoWriter("flight.avi", cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1])
+    for _ in range(11):
+        writer.write(frame)
+    writer.release()
+    repro("predict", trained.id, "flight.avi", "--min-score", 0.05)
+    out = home / "predictions" / trained.id
+    assert {one["frame"] for one in json.loads((out / "predictions.json").read_text())} == set(
+        range(11)
+    )
+    assert cv2.VideoCapture(str(out / "flight.avi.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 11
+    assert (
+        "not a readable video"
+        in repro("predict", trained.id, write(home / "bad.mp4", ""), status=2).err
+    )
+
+
+def test_slicing_finds_what_shrinking_a_large_frame_loses(trained, repro, home):
+    pytest.importorskip("sahi")
+    scenes, rows = home / "datasets/smoke/scenes/val", []
+    tiles = [cv2.imread(str(scenes / f"images/scene{n:03}.png"))[::2, ::2] for n in range(16)]
+    for n in range(16):
+        labels = np.loadtxt(scenes / f"annotations/scene{n:03}.txt", delimiter=",", ndmin=2)
+        labels[:, :4] = labels[:, :4] / 2 + [n % 4 * 96, n // 4 * 72, 0, 0]
+        rows += [",".join(map(str, row)) for row in labels]
+    write(home / "large/annotations/0.txt", "\n".join(rows))
+    (home / "large/images").mkdir()
+    cv2.imwrite(
+        "large/images/0.png", np.vstack([np.hstack(tiles[n : n + 4]) for n in range(0, 16, 4)])
+    )
+    repro("data", "add", "large", "--from", "large")
+    whole, sliced = (
+        json.loads(repro("score", trained.id, "--dataset", "large", "--json", *option).out)["coco"][
+            "ap50"
+        ]
+        for option in ((), ("--slice",))
+    )
+    assert sliced > whole + 10
+
+
+def test_scenes_and_every_plot_are_drawn(trained, repro, home):
+    rows = {f"r{ratio}": {"loss": {"box": "inner-iou", "ratio": ratio}} for ratio in (0.8, 1, 1.2)}
+    write(home / "sweep.yaml", json.dumps({"rows": rows}))
+    repro("run", "sweep.yaml", *QUICK, "--set", "epochs=1")
+    repro("report", "sweep.yaml", "--out", "report", "--scenes")
+    plots = [
+        f"sweep-{name}.png"
+        for name in ("gains", "cost", "classes", "sweep", "learning", "precision")
+    ]
+    assert {path.name for path in (home / "report").iterdir()} == {
+        *plots,
+        "scenes-sweep.jpg",
+        "index.md",
+    }
+
+
+def test_audit_gives_counts_beside_claims_and_names_the_hardware_it_timed(repro, home):
+    write(home / "one.yaml", "rows: {small: {settings: {imgsz: 64}, claimed: {gflops: 0.05}}}")
+    (row,) = json.loads(repro("audit", "one.yaml", "--latency", "--json").out)
+    assert (row["row"], row["params"]) == ("small", 3_012_798)
+    assert (row["gflops"], row["gap"]) == pytest.approx((0.082, 0.032), abs=0.001)
+    assert row["latency_ms"] > 0 < len(row["hardware"])
+    assert "40.1 in liu2023/table3, 33.3 in liu2023/table4" in repro("audit", "per-class").out

@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import pytest
+
+from repro.data import own
+from repro.data.cache import scaled_images
+from repro.data.library import open_dataset
+from repro.errors import InputError
+from tests.support import write, write_image, write_visdrone
+
+TRAIN = "VisDrone2019-DET-train"
+
+
+def snapshot(folder):
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
+
+
+def pixels(home, name):
+    dataset = open_dataset(home, name)
+    return scaled_images(dataset.split("train"), 64, dataset.cache_folder).pixels.tobytes()
+
+
+def test_the_source_is_never_changed(home, repro):
+    before = snapshot(source := write_visdrone(home / "source"))
+    repro("data", "add", "mine", "--from", source)
+    pixels(home, "mine")
+    repro("data", "stats", "mine", "--out", "stats")
+    repro("data", "export", "mine", "--format", "yolo", "--out", "yolo")
+    assert (
+        "not empty"
+        in repro("data", "export", "mine", "--format", "coco", "--out", source, status=2).err
+    )
+    assert snapshot(source) == before
+    assert len(list((home / "stats").iterdir())) == 3
+
+
+def test_a_changed_source_is_never_served_stale(home):
+    source = write_visdrone(home / "source")
+    fingerprints = {own.add(home, "mine", source).for_training().fingerprint}
+    before = pixels(home, "mine")
+    write_image(source / TRAIN / "images/train0.jpg", seed=9)
+    assert pixels(home, "mine") != before
+    fingerprints.add(open_dataset(home, "mine").for_training().fingerprint)
+    write(source / TRAIN / "annotations/train0.txt", "1,1,5,5,1,1,0,0")
+    changed = open_dataset(home, "mine")
+    assert changed.split("train").label[0] == 0
+    assert len(fingerprints | {changed.for_training().fingerprint}) == 3
+    assert not list(changed.cache_folder.glob("*.rgb"))
+
+    source.rename(home / "moved")
+    with pytest.raises(InputError, match="which is gone"):
+        open_dataset(home, "mine")
+    assert own.add(home, "mine", home / "moved").for_training() == changed.for_training()
+
+
+def test_a_single_split_is_offered_a_seeded_holdout(home, repro):
+    source = write_visdrone(home / "source", ["train"], images=20)
+    assert "--holdout 0.1" in repro("data", "add", "mine", "--from", source).err
+    assert "--holdout 0.1" in repro("run", "table6", "--dataset", "mine", status=2).err
+    held = [
+        own.add(home, f"held{n}", source, holdout=0.25, seed=seed)
+        for n, seed in enumerate((0, 0, 1))
+    ]
+    first, again, other = (set(dataset.split("val").stems) for dataset in held)
+    assert first == again != other
+    assert (len(first), len(first | set(held[0].split("train").stems))) == (5, 20)
+
+
+def test_a_subset_is_seeded_and_labelled(home, repro):
+    repro("data", "fetch", "visdrone", "--from", write_visdrone(home / "source", images=9))
+    for name in ("one", "two"):
+        repro("data", "subset", name, "--from", "visdrone", "--train", 4, "--val", 50)
+    one, two = (open_dataset(home, name).for_training() for name in ("one", "two"))
+    assert (one.fingerprint, one.train_images, one.val_images) == (two.fingerprint, 4, 9)
+    assert one.caveat.startswith("seeded subset of visdrone (partial copy")
+
+
+def test_images_shared_between_splits_are_reported(home, repro):
+    source = write_visdrone(home / "source", ["train"])
+    shutil.copytree(source / TRAIN, source / "val")
+    assert "also in val: 2" in repro("data", "add", "mine", "--from", source).err
+    assert json.loads(repro("data", "stats", "mine", "--json").out)["val"]["shared"] == {"train": 2}
+
+
+@pytest.mark.parametrize("name", ["../up", "visdrone", "smoke", ".hidden", "a/b"])
+def test_a_name_cannot_leave_the_workspace_or_pose_as_published(name, home):
+    with pytest.raises(InputError, match="name"):
+        own.add(home, name, write_visdrone(home / "source"))
+
+
+def test_generated_scenes_are_the_same_every_time(home, smoke):
+    assert open_dataset(home, "smoke").for_training() == smoke.for_training()

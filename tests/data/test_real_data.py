@@ -1,0 +1,122 @@
+import csv
+import os
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+
+from repro.arrays import from_centres
+from repro.data import own
+from repro.data.export import export
+from repro.data.fetch import fetch
+from repro.data.stats import describe
+from repro.models.stock import peer
+from tests.support import QUICK, write
+
+
+def stand_in(path, size, originals):
+    """A blank image of the right size, linked so that thousands cost nothing."""
+    path.parent.mkdir(exist_ok=True)
+    if size in originals:
+        os.link(originals[size], path)
+    else:
+        Image.new("1", size).save(originals.setdefault(size, path))
+
+
+def trains(repro, dataset):
+    repro("data", "subset", "few", "--from", dataset, "--train", 8, "--val", 4)
+    return (
+        "other data: few"
+        in repro("run", "table6", "--rows", "bifpn", *QUICK, "--dataset", "few").out
+    )
+
+
+def test_all_visdrone_labels_give_the_published_totals(real_data, home):
+    ZipFile(real_data / "visdrone-labels/all-annotations.zip").extractall(home / "source")
+    originals = {}
+    for row in csv.DictReader(
+        (real_data / "visdrone-labels/image-sizes.csv").read_text().splitlines()
+    ):
+        path = (
+            home / "source" / f"VisDrone2019-DET-{row['split']}" / "images" / f"{row['stem']}.png"
+        )
+        stand_in(path, (int(row["width"]), int(row["height"])), originals)
+
+    described = describe(fetch(home, "visdrone", [home / "source"]))
+
+    totals = {
+        name: (
+            one["images"],
+            sum(one["rows"].values()),
+            one["objects"],
+            one["rows"]["region"],
+            one["rows"]["other"],
+        )
+        for name, one in described.items()
+    }
+    assert totals == {
+        "train": (6471, 353_550, 343_205, 8813, 1532),
+        "val": (548, 40_169, 38_759, 1378, 32),
+        "test-dev": (1610, 77_547, 75_102, 2180, 265),
+    }
+    train, val = described["train"], described["val"]
+    assert (train["rows"]["empty"], train["rows"]["duplicate"], train["most_in_an_image"]) == (
+        1,
+        4,
+        902,
+    )
+    assert (train["caveat"], round(val["side_under_16"])) == (None, 79)
+    assert val["no_anchor_with_p2"] < val["no_anchor"] == pytest.approx(15.5, abs=1)
+
+
+def test_shwd_converts_and_trains(real_data, home, repro):
+    described = describe(fetch(home, "shwd", [real_data / "shwd"]))
+    counts = [described[name]["classes"] for name in ("trainval", "test")]
+    assert {name: sum(one[name] for one in counts) for name in counts[0]} == {
+        "hat": 197,
+        "person": 75,
+    }
+    assert trains(repro, "shwd")
+
+
+def test_hit_uav_converts_and_trains(real_data, home, repro):
+    dataset = own.add(home, "hit", real_data / "hit-uav", classes=["Person", "Car", "Bicycle"])
+    assert [(one.images, one.objects) for one in dataset.index.splits.values()] == [
+        (400, 3383),
+        (120, 1001),
+    ]
+    assert trains(repro, "hit")
+
+
+def test_carpk_converts_and_trains(real_data, home, repro):
+    ZipFile(real_data / "carpk/train-annotations.zip").extractall(home / "datasets.d")
+    data, originals = home / "datasets.d/CARPK_devkit/data", {}
+    stems = sorted(path.stem for path in (data / "Annotations").iterdir())
+    for stem in stems:
+        stand_in(data / "Images" / f"{stem}.png", (1280, 720), originals)
+    write(data / "ImageSets/train.txt", "\n".join(stems))
+    write(data / "ImageSets/test.txt", "\n".join(stems[:5]))
+    train = fetch(home, "carpk", [home / "datasets.d"]).entry("train")
+    assert (train.images, train.objects) == (989, 42_274)
+    assert trains(repro, "carpk")
+
+
+@pytest.mark.parametrize("layout", ["yolo", "coco"])
+def test_exports_load_in_other_tools_and_come_back_the_same(layout, visdrone, home):
+    export(visdrone, layout, home / "out")
+    before, after = visdrone.split("val"), own.add(home, "again", home / "out").split("val")
+    boxes, labels = before.boxes[before.trainable], before.label[before.trainable]
+    assert (after.boxes.tolist(), after.label.tolist()) == (boxes.tolist(), labels.tolist())
+
+    if layout == "coco":
+        loaded = COCO(home / "out/annotations/instances_val.json")
+        assert [one["bbox"] for one in loaded.loadAnns(loaded.getAnnIds())] == boxes.tolist()
+    else:
+        data = peer("data.utils.check_det_dataset")(str(home / "out/data.yaml"), autodownload=False)
+        loaded = peer("data.YOLODataset")(img_path=data["val"], data=data, augment=False).labels
+        theirs = np.vstack(
+            [from_centres(one["bboxes"]) * np.tile(one["shape"][::-1], 2) for one in loaded]
+        )
+        np.testing.assert_allclose(theirs, boxes, atol=0.01)

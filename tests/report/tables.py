@@ -1,0 +1,24 @@
+"""Tables of made-up figures."""
+
+from repro.recipes.recipe import Recipe
+from repro.report.table import Line, Measurement, Table
+from repro.report.verdicts import Analysis
+
+
+def analyse(figures, claims=None, designs=None, recipe=None, **table):
+    """`figures` gives each row's AP50 by seed. The first row is the baseline."""
+    rows = {row: {"claimed": (claims or {}).get(row, {})} for row in figures}
+    recipe = Recipe.model_validate({"rows": rows} | (recipe or {}))
+    lines = [
+        Line(
+            row,
+            recipe.rows[row].claimed,
+            (designs or {}).get(row, {}),
+            [
+                Measurement(f"{row}{seed}", seed, {"ap50": ap50, "ap": 0}, [])
+                for seed, ap50 in enumerate(values)
+            ],
+        )
+        for row, values in figures.items()
+    ]
+    return Analysis(Table("made-up", recipe, lines, "ultralytics-8.0", "best", **table))

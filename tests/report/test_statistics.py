@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from repro.report.statistics import Fit
+from repro.report.verdicts import unsupported
+from tests.report.tables import analyse
+
+NOISE = np.array([[0.1, -0.1, 0], [-0.1, 0.1, 0]])  # gives an interval of ± 0.50
+
+
+def simulated(effects, seeds, tables):
+    """For each of many tables, every row's gain over the first. Seeds shift all rows alike."""
+    random = np.random.default_rng(0)
+    for _ in range(tables):
+        figures = (
+            effects[:, None]
+            + random.normal(33, 1, seeds)
+            + random.normal(0, 0.3, (len(effects), seeds))
+        )
+        fit = Fit({row: dict(enumerate(own)) for row, own in enumerate(figures)}, len(effects) - 1)
+        yield [fit.difference([row], [0]) for row in range(1, len(effects))]
+
+
+@pytest.mark.parametrize(("rows", "seeds"), [(8, 3), (5, 2)])
+def test_with_no_true_effect_at_most_5_percent_of_tables_find_any_difference(rows, seeds):
+    tables = simulated(np.zeros(rows), seeds, 3000)
+    assert 0.025 < np.mean([any(gain.sign for gain in gains) for gains in tables]) <= 0.05
+
+
+@pytest.mark.parametrize("effects", [[0, 0.6], [0, 0.6, -1, 0.2, 3, 0]])
+def test_intervals_cover_the_true_effects_about_95_percent_of_the_time(effects):
+    covered = [
+        all(
+            abs(gain.estimate - effect) <= gain.margin
+            for gain, effect in zip(gains, effects[1:], strict=True)
+        )
+        for gains in simulated(np.array(effects), 3, 3000)
+    ]
+    assert 0.94 < np.mean(covered) < 0.97
+
+
+def test_two_rows_give_the_paired_t_interval():
+    base, new = [33.1, 34.0, 32.5, 33.3], [33.9, 34.2, 33.6, 33.8]
+    analysis = analyse({"base": base, "new": new})
+    expected = stats.ttest_rel(new, base).confidence_interval()
+    assert analysis.gain(analysis.table["new"]).interval == pytest.approx(tuple(expected))
+
+
+def test_a_seed_that_one_row_lacks_does_not_bias_the_gain():
+    analysis = analyse({"base": [30, 30.2, 90], "new": [31, 31.2]})
+    assert analysis.gain(analysis.table["new"]).estimate == pytest.approx(1)
+
+
+def finding(gain, claimed, seeds=3, **more):
+    figures = dict(zip(("base", "new"), (NOISE + [[30], [30 + gain]])[:, :seeds], strict=True))
+    claims = {"base": {"ap50": 40}, "new": {"ap50": 40 + claimed}}
+    return analyse(figures, claims, **more).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("gain", "claimed", "verdict"),
+    [
+        (1.0, 1.2, "supported"),
+        (3.0, 0.6, "supported"),
+        (-1.0, -1.2, "supported"),
+        (0.3, 0.6, "inconclusive"),
+        (0.0, 0.6, "not reproduced"),
+        (1.0, 5.0, "not reproduced"),
+        (-1.0, 0.6, "not reproduced"),
+        (0.0, 0.0, "supported"),
+        (0.3, 0.0, "inconclusive"),
+        (2.0, 0.0, "not reproduced"),
+    ],
+)
+def test_verdicts(gain, claimed, verdict):
+    assert finding(gain, claimed).verdict == verdict
+
+
+def test_an_inconclusive_claim_gets_the_seeds_that_would_decide_it():
+    # The pairs differ by 0.2 in standard deviation, and t(n − 1) · 0.2 / √n ≤ 0.3 from n = 5.
+    assert finding(0.3, 0.6).reason == "needs about 5 seeds"
+
+
+def test_on_unknown_data_only_the_direction_is_judged():
+    found = finding(1.0, 5.0, recipe={"not_comparable": "Other data."})
+    assert (found.verdict, found.reason) == ("supported", "in direction")
+
+
+def test_no_verdict_without_runs_a_second_seed_or_the_papers_setting():
+    assert finding(1, 1, seeds=0).verdict == "not run"
+    assert finding(1, 1, seeds=1).verdict is None
+    assert finding(1, 1, departures=["smoke run"]).verdict == "not comparable"
+
+
+def test_a_row_that_also_differs_in_batch_is_not_comparable_unless_that_is_all():
+    base = {"loss.box": "ciou", "batch": 18}
+    found = finding(1, 1, designs={"base": base, "new": {"loss.box": "eiou", "batch": 9}})
+    assert (found.verdict, found.reason) == ("not comparable", "batch 9 against 18")
+    assert finding(1, 1, designs={"base": base, "new": base | {"batch": 9}}).verdict == "supported"
+
+
+@pytest.mark.parametrize(
+    ("rival", "on_average", "verdict"),
+    [
+        (25, False, "supported"),
+        (30, False, "inconclusive"),
+        (33, False, "not reproduced"),
+        (33, True, "supported"),
+    ],
+)
+def test_an_order_holds_no_better_than_its_weakest_link(rival, on_average, verdict):
+    claim = {
+        "says": "It wins.",
+        "better": ["ours"],
+        "worse": ["weak", "rival"],
+        "on_average": on_average,
+    }
+    figures = {"ours": 30 + NOISE[0], "weak": 20 + NOISE[1], "rival": [rival] * 3}
+    assert analyse(figures, recipe={"orderings": [claim]}).findings[0].verdict == verdict
+
+
+def test_a_headline_gain_is_shown_as_points_and_as_relative():
+    (found,) = analyse(
+        {"base": 30 + NOISE[0], "new": 36 + NOISE[1]}, {"new": {"gain": {"ap50": 17.2}}}
+    ).findings
+    assert found.verdict == "supported"
+    assert found.reason == "as a relative gain, and not as points; measured +6.0 points, or +20.0%"
+
+
+def test_check_passes_only_on_claims_that_are_supported():
+    figures = {"base": 30 + NOISE[0], "new": 32 + NOISE[1]}
+    held, failed = (
+        analyse(figures, {"base": {"ap50": 40}, "new": {"ap50": new}}) for new in (41, 39)
+    )
+    assert (unsupported([held]), len(unsupported([held, failed]))) == ([], 1)
+    assert unsupported([analyse(figures)]) == ["there are no claims to check"]

@@ -1,0 +1,86 @@
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from repro.results.store import Store
+from tests.runner.processes import finish, start, wait_for
+from tests.support import QUICK
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    if not (shutil.which("slurmctld") and shutil.which("munged") and os.geteuid() == 0):
+        pytest.skip("needs root, and Debian's slurm-wlm and munge")
+    # Not under tmp_path, which is too long a path for a socket.
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
+        monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        script = Path(__file__).with_name("slurm.sh")
+        daemons = subprocess.Popen(
+            ["bash", script, folder, free_port(), free_port()], stdout=log, stderr=log
+        )
+        try:
+            ready = Path(folder, "slurmd.pid")
+            wait_for(
+                lambda: ready.exists() and "idle\n" in slurm("sinfo", "-h", "-o", "%t"), daemons, 60
+            )
+            yield
+        finally:
+            daemons.terminate()
+            daemons.wait(60)
+            print(Path(log.name).read_text())
+
+
+def test_a_table_runs_through_slurm_and_a_preempted_job_requeues_and_resumes(cluster, tmp_path):
+    command = ("run", "table6", "--rows", "bifpn,bifpn-c3ghost", *QUICK, "--set", "epochs=8")
+    resources = (
+        "--partition",
+        "test",
+        "--gpus",
+        0,
+        "--cpus",
+        1,
+        "--time",
+        30,
+        "--sbatch",
+        "comment=a test",
+    )
+    process = start(tmp_path, *command, "--executor", "slurm", *resources)
+
+    def first():
+        return [folder for folder in Store(tmp_path) if folder.row == "bifpn"]
+
+    wait_for(lambda: any(folder.epochs_done() for folder in first()), process)
+    job = min(slurm("squeue", "-h", "-r", "-o", "%i").split())
+    slurm("scancel", "--signal=USR2", job)  # what Slurm sends before it pre-empts a job
+
+    def restarted():
+        slurm(
+            "scontrol", "update", f"JobId={job}", "StartTime=now"
+        )  # skip the wait after a requeue
+        return "Resuming" in first()[0].log_file.read_text()
+
+    wait_for(restarted, process)
+    finish(process)
+    assert [folder.state() for folder in Store(tmp_path)] == ["done", "done"]
+    assert [epoch.epoch for epoch in first()[0].history] == list(range(1, 9))
+
+
+def test_options_cannot_add_lines_to_the_batch_script(repro):
+    said = repro(
+        "run", "table6", *QUICK, "--executor", "slurm", "--sbatch", "a=b\nid", status=2
+    ).err
+    assert "KEY=VALUE" in said

@@ -1,0 +1,164 @@
+import numpy as np
+import pytest
+import torch
+
+from repro.data.cache import scaled_images
+from repro.errors import WorkError
+from repro.results.history import Epoch, best_of
+from repro.training import prediction
+from repro.training.batch import Batch, Labels
+from repro.training.detectors import build_detector
+from repro.training.learner import Learner
+from repro.training.schedule import Schedule
+from repro.training.suppression import suppress
+from repro.training.trainer import Trainer
+from tests.support import design, enlivened
+from tests.training.oracle import CPU, generated_batch
+
+VISDRONE = Schedule(design().settings, steps_per_epoch=405)
+
+
+def trainer(smoke, *changes):
+    spec = design("imgsz=64", "batch=4", *changes)
+    splits = (smoke.split(name).sample(10) for name in ("train", "val"))
+    return Trainer(spec, *(scaled_images(one, 64, smoke.cache_folder) for one in splits), CPU)
+
+
+def test_warm_up_starts_from_the_recipes_values_and_lasts_three_epochs():
+    assert VISDRONE.at(0) == (0, 0.1, 0.8, 1)
+    third = 0.01 * (1 - 0.99 / 300)
+    assert VISDRONE.at(405) == pytest.approx(
+        (third / 3, 0.1 + (third - 0.1) / 3, 0.8 + 0.137 / 3, 2)
+    )
+    rate = 0.01 * (1 - 0.99 * 3 / 300)
+    assert VISDRONE.at(1215) == pytest.approx((rate, rate, 0.937, 4))
+
+
+@pytest.mark.parametrize(("changes", "steps"), [((), 100), (("warmup_epochs=0",), 0)])
+def test_a_small_dataset_still_warms_up_for_100_steps(changes, steps):
+    assert Schedule(design(*changes).settings, steps_per_epoch=6).warmup_steps == steps
+
+
+def test_the_rate_falls_linearly_by_epoch_to_a_hundredth():
+    assert VISDRONE.at(150 * 405).rate == VISDRONE.at(151 * 405 - 1).rate == pytest.approx(0.00505)
+    assert VISDRONE.at(300 * 405).rate == pytest.approx(0.0001)
+
+
+def test_the_stepped_rate_falls_tenfold_twice():
+    schedule = Schedule(design("schedule=steps", "epochs=24").settings, 1000)
+    rates = [schedule.at(1000 * epoch).rate for epoch in (15, 16, 21, 22)]
+    assert rates == pytest.approx([0.01, 0.001, 0.001, 0.0001])
+
+
+@pytest.mark.parametrize(("batch", "accumulate"), [(4, 16), (16, 4), (18, 4), (24, 3), (128, 1)])
+def test_accumulation_and_decay_follow_the_nominal_batch(batch, accumulate):
+    schedule = Schedule(design(f"batch={batch}").settings, 100)
+    assert schedule.at(1000).accumulate == accumulate
+    assert schedule.weight_decay == pytest.approx(0.0005 * batch * accumulate / 64)
+
+
+def test_only_weights_decay_and_only_biases_warm_up_from_above():
+    detector = build_detector(design("neck=bifpn", "attention=se"), 10)
+    names = {parameter: name for name, parameter in detector.named_parameters()}
+    groups = Learner(detector, VISDRONE, CPU).optimizer.param_groups
+    endings = [
+        {".".join(names[one].split(".")[-2:]) for one in group["params"]} for group in groups
+    ]
+    assert [group["weight_decay"] for group in groups] == [0.0005, 0, 0]
+    assert endings[1:] == [{"bn.weight"}, {"bn.bias", "2.bias"}]
+    assert "fusion.weights" in endings[0]
+
+
+def test_the_best_epoch_is_the_last_of_greatest_fitness_and_patience_counts_from_it(smoke):
+    run = trainer(smoke, "patience=2")
+    for number, (ap50, ap) in enumerate([(10, 20), (50, 10), (10, 20), (0, 21)], start=1):
+        run.history.append(Epoch(epoch=number, ap50=ap50, ap=ap))
+    assert (best_of(run.history).epoch, run.finished) == (3, False)
+    run.history.append(Epoch(epoch=5, ap50=0, ap=0))
+    assert run.finished
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ("loss=wiou-v3", "nominal_batch=8", "warmup_epochs=0"),
+        ("detector=faster-rcnn", "backbone=resnet18", "slim=true", "optimizer=adam", "lr0=0.001"),
+    ],
+    ids=["yolo", "two-stage"],
+)
+def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
+    whole, first = (trainer(smoke, "epochs=4", "close_mosaic=1", *changes) for _ in range(2))
+    for run in (whole, whole, whole, whole, first, first):
+        run.epoch()
+    first.save(tmp_path / "state")
+    second = trainer(smoke, "epochs=4", "close_mosaic=1", *changes)
+    second.restore(tmp_path / "state")
+    while not second.finished:
+        second.epoch()
+    assert second.history == whole.history
+    torch.testing.assert_close(second.learner.tensors(), whole.learner.tensors(), atol=0, rtol=0)
+
+
+def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
+    run = trainer(smoke)
+    run.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
+    with pytest.raises(WorkError, match=r"first layer .* is network.pooling.cv1.bn \(BatchNorm\)"):
+        run.epoch()
+
+
+@pytest.mark.parametrize(
+    "name", ["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"]
+)
+def test_every_detector_handles_images_with_no_objects_and_with_900(name):
+    spec = design(f"detector={name}", "slim=true", *["backbone=resnet18"] * (name != "yolov8"))
+    torch.manual_seed(0)
+    learner = Learner(build_detector(spec, 3), Schedule(spec.settings, 10), CPU)
+    corners = np.random.default_rng(0).uniform(0, 115, (900, 2))
+    boxes = np.hstack([corners, corners + 12]).astype(np.float32)
+    crowd = Labels(np.ones(900, np.int64), np.arange(900) % 3, boxes)
+    images = torch.rand(2, 3, 128, 128)
+    for labels in (crowd, Labels(*(column[:0] for column in crowd))):
+        assert all(term.isfinite() for term in learner.step(Batch(images, labels)).values())
+    assert all(weight.isfinite().all() for weight in learner.detector.parameters())
+
+    found = prediction.Predictor(learner.average, 128, 500, 1e-6).on_images(
+        [np.zeros((50, 80, 3), np.uint8)]
+    )
+    assert 0 < len(found[0]) <= 500
+    assert set(found[0][:, 5]) <= {0, 1, 2}
+    assert (found[0][:, :2] + found[0][:, 2:4] <= (80.001, 50.001)).all()
+
+
+def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
+    detector = build_detector(design(), 10)
+    enlivened(detector.network, generated_batch(smoke, 96).images)
+    random = np.random.default_rng(0)
+    images = [
+        random.integers(0, 256, (*shape, 3), np.uint8)
+        for shape in [(90, 160), (160, 90), (90, 160)]
+    ]
+    predictor = prediction.Predictor(detector, 96, 20)
+    for together, image in zip(predictor.on_images(images), images, strict=True):
+        assert len(together) == 20
+        np.testing.assert_allclose(together, predictor.on_images([image])[0], atol=0.01)
+
+
+def test_visdrones_validation_canvas_is_ultralytics():
+    assert prediction.canvas_sizes(np.array([[1360, 765], [500, 500]]), 640).tolist() == [
+        [672, 384],
+        [672, 672],
+    ]
+
+
+@pytest.mark.parametrize("most", [5, 100, 5000])
+def test_stopping_suppression_early_changes_nothing(most):
+    from torchvision.ops import batched_nms
+
+    generator = torch.Generator().manual_seed(0)
+    corners = torch.rand(3000, 2, generator=generator) * 30
+    boxes, labels = (
+        torch.cat([corners, corners + 20], 1),
+        torch.randint(3, (3000,), generator=generator),
+    )
+    expected = batched_nms(boxes, -torch.arange(3000.0), labels, 0.7)[:most]
+    assert torch.equal(suppress(boxes, labels, 0.7, most), expected)
