@@ -10,6 +10,9 @@ from repro.data.cache import scaled_images
 from repro.data.fetch import fetch
 from repro.data.library import open_dataset
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores between them
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -53,6 +53,7 @@ def process(module: str, *arguments: object, home: Path) -> Finished:
     """Run a Python module to its end, as a user's shell would."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     environment = os.environ | {"REPRO_HOME": str(home)}
+    environment.pop("GOMP_SPINCOUNT", None)  # our tuning, which stock is not to inherit
     with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=errors, env=environment, cwd=home)

@@ -1,6 +1,7 @@
 """The `repro` command: its subcommands, and what becomes of errors and signals."""
 
 import errno
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import typer
 from repro.cli import data, deploy, measure, recipes, report, runs, score
 from repro.errors import InputError, WorkError
 from repro.progress import notice
+from repro.runner.execute import SPIN_COUNT
 
 app = typer.Typer(
     help="Reproduce the tables of two papers on YOLOv8 for drones, and test your own ideas.",
@@ -58,6 +60,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 when work failed, 2 for bad input, and 130 when stopped."""
+    os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="repro")

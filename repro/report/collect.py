@@ -72,18 +72,28 @@ class Collector:
         specs = [folder.run.spec for folder in self._finished]
         return {spec.settings.init or "": spec.init_digest for spec in specs if spec.init_digest}
 
+    @cached_property
+    def _settings(self) -> list[tuple[Request, set[Path]]]:
+        """Each setting that has finished runs, with the recipes that were run under it."""
+        settings: dict[str, tuple[Request, set[Path]]] = {}
+        for request in (one for folder in self._finished for one in folder.run.requests):
+            key = request.model_dump_json(include={"conditions", "data"})
+            settings.setdefault(key, (request, set()))[1].add(self.home / request.recipe)
+        return list(settings.values())
+
     def _settings_of(self, name: str, recipe: Recipe) -> list[Table]:
-        asked = {
-            request.model_dump_json(include={"conditions", "data"}): request
-            for folder in self._finished
-            for request in folder.run.requests
-        }
+        own = self.home / name
+        never_run = not any(own in recipes for _, recipes in self._settings)
         tables = []
-        for request in asked.values():
+        for request, recipes in self._settings:
             try:
-                tables.append(self.table(name, recipe, request.conditions, request.data))
+                table = self.table(name, recipe, request.conditions, request.data)
             except MissingFileError as error:
                 notice(f"Left out a table of {name}: {error}", "yellow")
+                continue
+            # Runs that another recipe made count too, but not a stray row under odd settings.
+            if own in recipes or never_run or not table.departures or table.measured == table.lines:
+                tables.append(table)
         distinct: dict[tuple[tuple[str, ...], ...], Table] = {}
         for table in sorted(
             tables, key=lambda one: (one.smoke, len(one.departures), one.departures)

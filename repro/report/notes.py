@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from repro.data.library import SMOKE
 from repro.recipes.catalog import built_in
 from repro.recipes.consistency import Disagreement, disagreements
 from repro.report.confounds import confounds
@@ -25,7 +26,7 @@ def warnings(table: Table) -> list[str]:
         found.append(
             f"Smoke run: it shows that the pipeline works, and is no evidence about {about}."
         )
-    elif table.departures:
+    if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
         found.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
     for line in table.measured:
         if causes := confounds(table, line):
@@ -79,12 +80,12 @@ def _scoring(table: Table) -> list[str]:
     scores = [
         run.result.scores[table.checkpoint][table.protocol] for run in table.runs if run.result
     ]
+    capped = max(score.images_at_cap for score in scores)
     caveat = f" ({data.caveat})" if data.caveat else ""
     notes = [
         f"Trained on {data.train_images:,} images of {data.name}{caveat}. Scored on {data.val} "
-        f"({data.val_images:,} images) under {table.protocol}, in percent; at most "
-        f"{max(score.images_at_cap for score in scores):,} images reached its cap of "
-        f"{scores[0].cap}."
+        f"({data.val_images:,} images) under {table.protocol}, in percent. Its cap of "
+        f"{scores[0].cap} was reached by {f'up to {capped:,} images' if capped else 'no image'}."
     ]
     thresholds = [score.threshold for score in scores if score.threshold is not None]
     if thresholds and "precision" in table.metrics:

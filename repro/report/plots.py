@@ -42,7 +42,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
         add("sweep", f"AP50 against {key}", partial(_sweep, table))
     if any(run.history for run in table.runs):
         add("learning", "Learning, with the range over seeds", partial(_learning, table))
-    if table.runs and not table.imported:
+    if any(run.result for run in table.runs):
         add("precision", "Precision and recall at IoU 0.5", partial(_precision, table))
     return figures
 

@@ -14,6 +14,11 @@ from repro.progress import bars, notice
 from repro.results.store import RunFolder
 
 
+# How long torch's threads spin before they sleep. At OpenMP's default, one other busy process
+# makes a run tens of times slower. It must be in the environment before torch is imported.
+SPIN_COUNT = "2000"
+
+
 def parse_devices(text: str) -> list[str]:
     """`auto`, `cpu` or GPU numbers, with commas between. One named twice gets two workers."""
     devices = []

@@ -117,6 +117,8 @@ def test_the_box_loss_changes_only_the_box_term(smoke):
     for name in BOX_LOSSES:
         torch.manual_seed(0)
         detector = build_detector(design(f"loss={name}"), 10)
+        for branch in detector.network.head.cv2:  # fresh boxes enclose every object, and losses tie
+            branch[-1].bias.data = -torch.arange(16.0).repeat(4)
         with torch.no_grad():
             terms[name] = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     assert len({(one["class"].item(), one["dfl"].item()) for one in terms.values()}) == 1

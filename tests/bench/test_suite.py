@@ -1,0 +1,26 @@
+"""That the benchmark runs, and compares like with like. How fast anything is, is not tested."""
+
+import json
+
+import torch
+
+from repro.bench.stock_side import as_stock_model
+from repro.models.yolo import YOLOv8
+from tests.support import YOLO_ROWS, enlivened, write_visdrone
+
+
+def test_stock_runs_our_network_unchanged():
+    images = torch.rand(2, 3, 64, 64)
+    network = enlivened(YOLOv8(YOLO_ROWS["full-p2head"], 2), images)
+    assert torch.equal(as_stock_model(network, ["a", "b"]).eval()(images)[0], network(images))
+
+
+def test_every_part_times_both_sides_and_leaves_nothing(repro, home):
+    repro("data", "add", "tiny", "--from", write_visdrone(home / "source", images=4))
+    options = ("--dataset", "tiny", "--imgsz", 64, "--epochs", 1, "--rounds", 1, "--json")
+    parts = ("cache", "augmentation", "assigner", "scoring", "training")
+    timings = json.loads(repro("bench", *parts, *options, "--networks", "bifpn-c3ghost").out)
+    assert len(timings) == 8
+    assert all(timing["ours"] > 0 and timing["stock"] > 0 for timing in timings)
+    assert sorted(path.name for path in home.iterdir()) == ["datasets", "source"]
+    assert "Did you mean 'cache'" in repro("bench", "cahce", *options, status=2).err
