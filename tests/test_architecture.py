@@ -56,7 +56,7 @@ def test_one_module_imports_ultralytics():
 
 def test_importing_ultralytics_leaves_no_trace_and_opens_no_connection(tmp_path):
     script = """
-import os, sys, torch
+import os, sys, cv2, torch
 def refuse(event, _):
     if event in ("socket.connect", "socket.getaddrinfo"):
         os._exit(3)

@@ -1,6 +1,8 @@
 """The benchmark: which parts there are, and running the chosen ones."""
 
+import io
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -42,7 +44,8 @@ def run_suite(setting: Setting, parts: list[str] | None, networks: list[str]) ->
     for name in parts:
         for network in [[one] for one in networks] if PARTS[name].by_network else [[]]:
             notice(f"Timing {' of '.join([name, *network])}.")
-            timings += PARTS[name].time(setting, *network)
+            with redirect_stdout(io.StringIO()):  # where stock draws its bars
+                timings += PARTS[name].time(setting, *network)
     return timings
 
 

@@ -1,6 +1,7 @@
 """The `repro` command: its subcommands, and what becomes of errors and signals."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -61,6 +62,8 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 when work failed, 2 for bad input, and 130 when stopped."""
     os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale with no ✓ must not stop a report
+        sys.stdout.reconfigure(errors="replace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="repro")

@@ -27,6 +27,20 @@ class Draw(Strict):
     stop: int | None = None
 
 
+class Packed(Strict):
+    """The user's zip that a source was unpacked from."""
+
+    path: str
+    stamp: str
+
+    @classmethod
+    def at(cls, path: Path) -> "Packed | None":
+        """As it is now, if it is a zip and is there."""
+        path = path.expanduser().resolve()
+        is_zip = path.is_file() and path.suffix.lower() == ".zip"
+        return cls(path=str(path), stamp=stamp(path, ["."])) if is_zip else None
+
+
 class Source(Strict):
     """Where a split is read from, and how, so that it can be read again."""
 
@@ -35,6 +49,7 @@ class Source(Strict):
     part: str  # the split's name in the source
     classes: list[str] | None = None  # those picked, in order
     manifest: str | None = None  # of the published dataset that this is
+    packed: Packed | None = None
     draws: list[Draw] = Field(default_factory=list)
 
 

@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from repro.data.archives import AskPassword, unpacked
 from repro.data.convert import convert
-from repro.data.dataset import INDEX, Dataset, Index, Source
+from repro.data.dataset import INDEX, Dataset, Index, Packed, Source
 from repro.data.library import dataset_folder
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.layouts import read_layout
@@ -36,7 +36,7 @@ def fetch(
     taken = set()
     for path in paths or _downloads(name, folder, wanted):
         location = unpacked(path, folder, ask_password)
-        taken |= _take(name, folder, location, wanted)
+        taken |= _take(name, folder, location, wanted, Packed.at(path) if copies else None)
     if copies and (missing := [split for split in splits or () if split not in taken]):
         raise InputError(f"found no {' or '.join(missing)} split in {copies[0]}.")
     if copies and not taken:
@@ -47,7 +47,9 @@ def fetch(
     return Dataset.read(folder)
 
 
-def _take(name: str, folder: Path, location: str, wanted: list[str]) -> set[str]:
+def _take(
+    name: str, folder: Path, location: str, wanted: list[str], packed: Packed | None
+) -> set[str]:
     """Convert the wanted splits that one source has, and return their names."""
     manifest = manifests()[name]
     reading = read_layout(folder / location, manifest.layout)
@@ -61,6 +63,7 @@ def _take(name: str, folder: Path, location: str, wanted: list[str]) -> set[str]
             part=part,
             classes=manifest.classes,
             manifest=name,
+            packed=packed,
         )
         for split, part in parts.items()
     }

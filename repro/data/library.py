@@ -4,7 +4,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from repro.data.dataset import INDEX, Dataset, Index, Source, labels_path, stamp
+from repro.data.archives import unpacked
+from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, labels_path, stamp
 from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
 from repro.files import building, plain_name
@@ -43,24 +44,34 @@ def open_dataset(home: Path, name: str) -> Dataset:
 
 
 def _refreshed(dataset: Dataset) -> Dataset:
-    folder, stale = dataset.folder, False
-    for name, entry in dataset.index.splits.items():
-        root = folder / entry.source.path
-        if not root.exists():
+    folder, splits = dataset.folder, dataset.index.splits
+    sources = {name: _repacked(entry.source, folder) for name, entry in splits.items()}
+    for source in sources.values():
+        if not (root := folder / source.path).exists():
             verb = "fetch" if dataset.index.origin == "published" else "add"
             raise InputError(
                 f"{dataset.name} reads its images from {root}, which is gone. Put it back, or "
                 f"say where it is now: repro data {verb} {dataset.name} --from PATH"
             )
-        stale = stale or stamp(root, entry.watched) != entry.stamp
-        stale = stale or not labels_path(folder, entry.fingerprint, name).is_file()
-    if not stale:
+    if all(
+        sources[name] == entry.source
+        and stamp(folder / entry.source.path, entry.watched) == entry.stamp
+        and labels_path(folder, entry.fingerprint, name).is_file()
+        for name, entry in splits.items()
+    ):
         return dataset
     from repro.data.convert import convert
 
     notice(f"The source of {dataset.name} has changed. Reading it again.", "yellow")
-    sources = {name: entry.source for name, entry in dataset.index.splits.items()}
     return convert(folder, dataset.index, sources)
+
+
+def _repacked(source: Source, folder: Path) -> Source:
+    """Unpacked afresh if its zip has changed. If the zip is gone, the unpacked copy serves."""
+    now = source.packed and Packed.at(Path(source.packed.path))
+    if now is None or now == source.packed:
+        return source
+    return source.model_copy(update={"path": unpacked(Path(now.path), folder), "packed": now})
 
 
 def _generate(folder: Path) -> Dataset:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from repro.data.archives import unpacked
 from repro.data.convert import convert
-from repro.data.dataset import Dataset, Draw, Index, Source
+from repro.data.dataset import Dataset, Draw, Index, Packed, Source
 from repro.data.library import SMOKE, dataset_folder, open_dataset
 from repro.data.manifest import manifests
 from repro.data.readers.layouts import read_layout, recognise
@@ -30,7 +30,9 @@ def add(
     else:
         layout, reading = recognise(folder / location)
     sources = {
-        part: Source(path=location, layout=layout, part=part, classes=classes)
+        part: Source(
+            path=location, layout=layout, part=part, classes=classes, packed=Packed.at(path)
+        )
         for part in reading.splits
     }
     if holdout is not None:

@@ -124,7 +124,7 @@ class Collector:
         figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
         by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
         return Measurement(
-            folder.id, folder.run.spec.seed, figures, folder.history, by_class, result
+            folder.id, folder.run.spec.seed, figures, lambda: folder.history, by_class, result
         )
 
     def _imported(self, name: str, imported: ImportedTable) -> Table:
@@ -134,7 +134,7 @@ class Collector:
             for run in sorted(runs, key=lambda run: run.seed):
                 epoch = best_of(run.history) if self.checkpoint == "best" else run.history[-1]
                 figures = epoch.model_dump(include={"ap50", "ap", "precision", "recall"})
-                measurements.append(Measurement(run.name, run.seed, figures, [*run.history]))
+                measurements.append(Measurement(run.name, run.seed, figures, run.history.copy))
             lines.append(Line(row, Claimed(), runs[0].settings, measurements))
         recipe = Recipe(title="Imported ultralytics runs")
         return Table(name, recipe, lines, "as logged", self.checkpoint, imported=True)

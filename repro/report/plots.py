@@ -40,7 +40,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
         add("classes", "AP50 by class", partial(_classes, table), 1.5 * len(classes))
     if key := _swept_key(table):
         add("sweep", f"AP50 against {key}", partial(_sweep, table))
-    if any(run.history for run in table.runs):
+    if any(run.history() for run in table.runs):
         add("learning", "Learning, with the range over seeds", partial(_learning, table))
     if any(run.result for run in table.runs):
         add("precision", "Precision and recall at IoU 0.5", partial(_precision, table))
@@ -116,11 +116,11 @@ def _classes(table: Table, axes: Axes) -> None:
 def _learning(table: Table, axes: Axes) -> None:
     entries = {}
     for line, style in _series(table):
-        if not (longest := max(len(run.history) for run in line.runs)):
+        if not (longest := max(len(run.history()) for run in line.runs)):
             continue
         ap50 = np.full((len(line.runs), longest), np.nan)  # seeds can stop at different epochs
         for own, run in zip(ap50, line.runs, strict=True):
-            own[: len(run.history)] = [epoch.ap50 for epoch in run.history]
+            own[: len(run.history())] = [epoch.ap50 for epoch in run.history()]
         epochs = np.arange(1, longest + 1)
         band = np.nanmin(ap50, axis=0), np.nanmax(ap50, axis=0)
         axes.fill_between(epochs, *band, color=style["color"], alpha=0.12, linewidth=0)

@@ -1,5 +1,6 @@
 """A recipe's rows under one setting, with what was measured for each."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
@@ -18,7 +19,7 @@ class Measurement:
     id: str
     seed: int
     figures: dict[str, float]  # ap50 and ap and, where known, precision, recall, params and gflops
-    history: list[Epoch]
+    history: Callable[[], Sequence[Epoch]]  # read only for plots
     class_ap50: dict[str, float] = field(default_factory=dict)
     result: Result | None = None  # an imported run has none
 

@@ -16,10 +16,10 @@ from repro.schema import Strict, read_stored, read_yaml, store
 MAX_CSV_BYTES = 50_000_000
 
 _COLUMNS = {
-    "ap50": "metrics/mAP50(B)",
-    "ap": "metrics/mAP50-95(B)",
-    "precision": "metrics/precision(B)",
-    "recall": "metrics/recall(B)",
+    "ap50": "metrics/map50(b)",
+    "ap": "metrics/map50-95(b)",
+    "precision": "metrics/precision(b)",
+    "recall": "metrics/recall(b)",
 }
 # The arguments that change a result. The rest name folders, devices and what to print.
 _SETTINGS = (
@@ -114,16 +114,22 @@ def _comparable(value: Any) -> str | None:
 def _read_history(path: Path) -> list[LoggedEpoch]:
     if path.stat().st_size > MAX_CSV_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_CSV_BYTES:,} bytes.")
-    reader = csv.reader(io.StringIO(decode(path.read_bytes(), path), newline=None))
+    text = decode(path.read_bytes(), path)
+    # A spreadsheet may have saved it again with its own separator, and with decimal commas.
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        lines = [
+            (reader.line_num, [cell.strip().lower().replace(",", ".") for cell in cells])
+            for cells in reader
+        ]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
     header, *rows = [line for line in lines if any(line[1])] or [(1, [])]
     if missing := [name for name in ("epoch", *_COLUMNS.values()) if name not in header[1]]:
         raise InputError(
             f"{path}, line {header[0]}: there is no column {missing[0]}. The file must start with "
-            "ultralytics' own header, with commas between the columns."
+            "ultralytics' own header."
         )
     history = []
     for number, cells in rows:

@@ -14,6 +14,7 @@ from repro.recipes.catalog import Recipes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.training.detectors import build_detector
 from repro.training.machine import channels_last, hardware, prepare
+from repro.training.plugin_check import check_plugins
 
 CLASSES = 10
 _TIMED_CALLS = 20
@@ -39,6 +40,7 @@ def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[s
 
 
 def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
+    check_plugins(spec, torch.device("cpu"))
     torch.manual_seed(0)
     network, imgsz = build_detector(spec, CLASSES).network, spec.settings.imgsz
     deployed = fused(network)

@@ -20,6 +20,7 @@ from repro.results.store import Store
 from repro.runner.plan import Job
 from repro.training.draws import draw_epoch
 from repro.training.machine import hardware, pick_device, prepare
+from repro.training.plugin_check import check_plugins
 from repro.training.trainer import Trainer
 
 _CPU_PIXELS = 4 * 640 * 640  # in a timed batch: past this, a CPU's time is in proportion
@@ -84,6 +85,7 @@ def _time(spec: RunSpec, splits: list[Split], device: torch.device, scratch: Pat
     if device.type == "cpu":
         count = min(count, max(_CPU_PIXELS // settings.imgsz**2, 2))
     train, val = (scaled_images(split.sample(count), settings.imgsz, scratch) for split in splits)
+    check_plugins(spec, device)
     trainer = Trainer(spec, train, val, device)
     trainer.learner.loss.may_capture = False  # which would take minutes
     draws = draw_epoch(settings, len(train.split), seed=0, epoch=0)

@@ -13,7 +13,7 @@ import numpy as np
 from repro.arrays import Array
 from repro.data import sketch
 from repro.data.images import in_threads, read_image
-from repro.data.readers.base import IMAGE_SUFFIXES, folders
+from repro.data.readers.base import ANY_DEPTH, IMAGE_SUFFIXES, folders
 from repro.errors import InputError, WorkError
 from repro.files import building, is_clutter
 from repro.progress import track
@@ -32,7 +32,9 @@ def media_in(sources: list[Path]) -> dict[Path, Path]:
             raise InputError(f"there is no {source}.")
         inside = source.is_dir()
         files = (
-            [file for one, _ in folders(source) for file in one.iterdir()] if inside else [source]
+            [file for one, _ in folders(source, ANY_DEPTH) for file in one.iterdir()]
+            if inside
+            else [source]
         )
         usable = [
             file

@@ -7,7 +7,7 @@ from repro.data import own
 from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
 from repro.errors import InputError
-from tests.support import write, write_image, write_visdrone
+from tests.support import write, write_image, write_visdrone, zipped
 
 TRAIN = "VisDrone2019-DET-train"
 
@@ -55,6 +55,16 @@ def test_a_changed_source_is_never_served_stale(home):
     with pytest.raises(InputError, match="which is gone"):
         open_dataset(home, "mine")
     assert own.add(home, "mine", home / "moved").for_training() == changed.for_training()
+
+
+def test_a_changed_zip_is_noticed_and_a_deleted_one_is_not_missed(home):
+    source = write_visdrone(home / "source")
+    own.add(home, "mine", zipped(source, home / "data.zip"))
+    write(source / TRAIN / "annotations/train0.txt", "1,1,5,5,1,1,0,0")
+    zipped(source, home / "data.zip")
+    assert open_dataset(home, "mine").split("train").label[0] == 0
+    (home / "data.zip").unlink()
+    assert open_dataset(home, "mine").split("train").label[0] == 0
 
 
 def test_a_single_split_is_offered_a_seeded_holdout(home, repro):

@@ -15,7 +15,7 @@ def analyse(figures, claims=None, designs=None, recipe=None, **table):
             recipe.rows[row].claimed,
             (designs or {}).get(row, {}),
             [
-                Measurement(f"{row}{seed}", seed, {"ap50": ap50, "ap": 0}, [])
+                Measurement(f"{row}{seed}", seed, {"ap50": ap50, "ap": 0}, list)
                 for seed, ap50 in enumerate(values)
             ],
         )

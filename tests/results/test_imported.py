@@ -42,6 +42,13 @@ def test_another_run_of_the_same_name_does_not_replace_the_first(home, repro):
     assert "--row" in repro("import", stock_run(home / "b" / "train", "1,0,0,0,0\n"), status=2).err
 
 
+@pytest.mark.parametrize(("separator", "point"), [(";", ","), (";", "."), ("\t", ".")])
+def test_a_log_that_a_spreadsheet_saved_again(separator, point, home, repro):
+    log = stock_run(home / "run") / "results.csv"
+    write(log, "\ufeff" + log.read_text().upper().replace(",", separator).replace(".", point))
+    assert json.loads(repro("import", log.parent, "--json").out)[0]["ap50"] == 30
+
+
 @pytest.mark.parametrize("row", ["2,0.5,0.4", "2,0.5,0.4,nan,0.2", "2,50,40,30,20"])
 def test_a_bad_line_is_named(row, home, repro):
     folder = stock_run(home / "run", f"1,0.5,0.4,0.3,0.2\n{row}")

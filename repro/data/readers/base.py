@@ -11,7 +11,8 @@ from repro.errors import InputError, some_of
 from repro.files import decode, is_clutter
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-SEARCH_DEPTH = 4
+SEARCH_DEPTH = 4  # at which a layout is looked for
+ANY_DEPTH = 32
 
 _SPLIT_NAMES = {
     "trainval": "trainval",
@@ -134,7 +135,7 @@ def images_under(root: Path) -> list[Path]:
     """Every image in a folder and below it."""
     return sorted(
         path
-        for folder, _ in folders(root)
+        for folder, _ in folders(root, ANY_DEPTH)
         for path in folder.iterdir()
         if path.suffix.lower() in IMAGE_SUFFIXES and not is_clutter(path.name)
     )

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, TypeAdapter
+from pydantic import Field, StringConstraints, TypeAdapter
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic needs these in 3.11)
 
 from repro.data.readers.base import (
@@ -42,7 +42,7 @@ class _Annotation(TypedDict):
 
 class _Category(TypedDict):
     id: int
-    name: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class _Document(TypedDict):
