@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 from repro.errors import InputError, unknown
 from repro.results.records import Checkpoint
+from repro.runner.execute import parse_devices
+from repro.scoring.protocols import PROTOCOLS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, or a GPU's number.")]
@@ -35,8 +37,6 @@ def names(text: str | None) -> list[str] | None:
 
 
 def one_device(text: str) -> str:
-    from repro.runner.execute import parse_devices
-
     first, *others = parse_devices(text)
     if others:
         raise InputError(f"--device {text}: this command uses one device.")
@@ -44,8 +44,6 @@ def one_device(text: str) -> str:
 
 
 def known_protocol(name: str | None) -> str | None:
-    from repro.scoring.protocols import PROTOCOLS
-
     if name is not None and name not in PROTOCOLS:
         raise InputError(unknown("protocol", name, PROTOCOLS))
     return name

@@ -1,18 +1,25 @@
 """`repro score`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from repro.cli import options
 from repro.cli.options import Device, Json, Protocol, Slice, WhichEpoch
+from repro.data.dataset import Dataset
 from repro.data.library import open_dataset
+from repro.data.split import Split
 from repro.errors import InputError
 from repro.progress import notice
 from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
 from repro.report.terminal import say, show
 from repro.results.store import Store
+from repro.scoring.detections import Detections
+from repro.scoring.explain import explain as explain_gaps
+from repro.scoring.protocols import PROTOCOLS
+from repro.scoring.score import precision_curves
+from repro.scoring.score import score as score_under
 from repro.workspace import workspace
 
 
@@ -47,16 +54,19 @@ def score(
 
     Example: repro score predictions.json --dataset visdrone --split val --explain
     """
-    from repro.scoring import coco_results, text_results
-    from repro.scoring import explain as explaining
-    from repro.scoring import score as scoring
-    from repro.scoring.protocols import PROTOCOLS
-
     home, path = workspace(), Path(predictions).expanduser()
-    chosen = [protocol] if options.known_protocol(protocol) and protocol else list(PROTOCOLS)
+    protocol = options.known_protocol(protocol)
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--plot {plot}: name a .png or .pdf file.")
-    if path.exists() and not (path / "run.json").exists():
+    if _names_a_run(path):
+        from repro.runner import trained
+
+        folder = Store(home).find(predictions)
+        data, labels = trained.open_split(home, folder, dataset, split)
+        found = trained.predictions(folder, checkpoint, labels, options.one_device(device), sliced)
+    else:
+        from repro.scoring import coco_results, text_results
+
         if sliced:
             raise InputError("--slice makes new predictions, and so needs a run.")
         data = open_dataset(home, dataset or "visdrone")
@@ -65,38 +75,43 @@ def score(
             found = coco_results.read(path, labels, category_base)
         else:
             found = text_results.read(path, labels, layout, allow_missing)
-    elif path.exists() or not (path.suffix.lower() in (".json", ".zip") or len(path.parts) > 1):
-        from repro.runner import trained
+    _present(data, labels, found, protocol, explain, plot, as_json)
 
-        folder = Store(home).find(predictions)
-        data, labels = trained.open_split(home, folder, dataset, split)
-        found = trained.predictions(folder, checkpoint, labels, options.one_device(device), sliced)
-    else:
+
+def _names_a_run(path: Path) -> bool:
+    if path.exists():
+        return (path / "run.json").exists()
+    if path.suffix.lower() in (".json", ".zip") or len(path.parts) > 1:
         raise InputError(f"there is no {path}.")
+    return True
 
-    scores = {name: scoring.score(labels, found, name) for name in chosen}
-    start = protocol or "ultralytics-8.0"
-    gaps = explaining.explain(labels, found, start) if explain else {}
-    caveat = data.caveat(labels.name)
+
+def _present(
+    data: Dataset,
+    labels: Split,
+    found: Detections,
+    protocol: str | None,
+    explaining: bool,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    scores = {
+        name: score_under(labels, found, name) for name in PROTOCOLS if protocol in (None, name)
+    }
+    start, caveat = protocol or "ultralytics-8.0", data.caveat(labels.name)
+    gaps = explain_gaps(labels, found, start) if explaining else {}
     subject = f"{data.name} {labels.name}" + (f" ({caveat})" if caveat else "")
     if plot:
         from repro.report.plots import draw_precision_curves
 
-        draw_precision_curves(
-            scoring.precision_curves(labels, found, start), f"{subject}, {start}", plot
-        )
+        draw_precision_curves(precision_curves(labels, found, start), f"{subject}, {start}", plot)
         notice(f"Wrote {plot}")
     if as_json:
-        place = {
-            "dataset": data.name,
-            "split": labels.name,
-            "labels": labels.fingerprint,
-            "caveat": caveat,
+        place = {"dataset": data.name, "split": labels.name, "labels": labels.fingerprint}
+        document = {
+            name: one.model_dump() | place | {"caveat": caveat} for name, one in scores.items()
         }
-        document: dict[str, dict[str, Any]] = {
-            name: one.model_dump() | place for name, one in scores.items()
-        }
-        if explain:
+        if gaps:
             document[start]["gaps"] = {
                 name: {cause: effect._asdict() for cause, effect in causes.items()}
                 for name, causes in gaps.items()
@@ -106,5 +121,5 @@ def score(
     say(f"{len(found):,} detections on the {len(labels):,} images of {subject}\n", "bold")
     for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
         show(sheet)
-    if explain:
+    if gaps:
         show(gap_sheet(start, gaps))

@@ -24,7 +24,7 @@ def class_colour(label: int) -> Colour:
 
 def outline(image: Array, boxes: Array, colour: Colour, crossed: bool = False) -> None:
     """Draw (x, y, w, h) boxes in place."""
-    thickness = max(round(max(image.shape) / 900), 1)
+    thickness = max(round(max(image.shape) / 600), 1)
     for x1, y1, x2, y2 in corners(boxes).round().astype(int).tolist():
         cv2.rectangle(image, (x1, y1), (x2, y2), colour, thickness)
         if crossed:

@@ -89,8 +89,8 @@ class Recipe(Design):
         )
 
     def kept_against(self, row: str, conditions: Conditions) -> list[str]:
-        """The `key=value` pairs that a row keeps although the user set the key otherwise."""
-        asked = assignments(conditions.changes)
+        """The `key=value` pairs that a row keeps although the user asked for others."""
+        asked = assignments(layered(SMOKE if conditions.smoke else {}, conditions.changes).stated())
         own = assignments(self._tested(row, conditions))
         return [f"{key}={value}" for key, value in own.items() if asked.get(key, value) != value]
 

@@ -52,8 +52,9 @@ class RunSpec(Design):
         return digest(content)
 
     def with_seed(self, seed: int) -> "RunSpec":
-        fields: dict[str, Any] = {key: getattr(self, key) for key in RunSpec.model_fields}
-        return RunSpec.model_construct(**fields | {"seed": seed})
+        return RunSpec(
+            **{key: getattr(self, key) for key in RunSpec.model_fields if key != "seed"}, seed=seed
+        )
 
     def flat(self) -> dict[str, Any]:
         """The whole design, by the keys that `--set` takes."""

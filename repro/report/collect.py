@@ -28,7 +28,7 @@ class Collector:
     checkpoint: Checkpoint = "best"
 
     def tables(self, requests: list[str]) -> list[Table]:
-        """One table for each setting that a recipe has runs under, or else its claims alone."""
+        """One table for each setting that a recipe was run under, or else its claims alone."""
         imported = imported_tables(self.home)
         recipes = catalog.find([name for name in requests if name not in imported])
         if not requests:

@@ -65,8 +65,7 @@ def document(analyses: list[Analysis], figures: list[Figures]) -> str:
             rf"\emph{{{title}:}} {escape(' '.join(of))}" for title, of in notes.context(table)
         ]
         blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
-        images = [rf"\includegraphics[width=0.49\linewidth]{{{file}}}" for file in own]
-        blocks += [r"{\raggedright" + "\n" + "\n".join(images) + r"\par}"] if images else []
+        blocks += [rf"\includegraphics[width=0.8\linewidth]{{{file}}}" for file in own]
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 
 

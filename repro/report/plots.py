@@ -105,10 +105,9 @@ def _classes(table: Table, axes: Axes) -> None:
         means = [np.mean(line.of_class(name) or np.nan) for name in names]
         (entries[line.name],) = axes.plot(means, rows, markersize=5, **style | _UNJOINED)
     axes.set_yticks(range(len(names)), names)
-    axes.set_yticks(np.arange(len(names)) + 0.5, minor=True)
-    axes.tick_params(axis="y", which="both", length=0)
     axes.grid(False, axis="y")
-    axes.grid(True, axis="y", which="minor")
+    for row in range(0, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
     axes.set(xlabel="AP50", ylim=(len(names) - 0.5, -0.5))
     legend(axes, entries)
 

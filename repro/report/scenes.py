@@ -63,5 +63,5 @@ def _panel(split: Split, scene: int, name: str, detections: Detections) -> Array
     image, gain = sketch.fitted(read_image(split.path(scene)), _SIDE)
     for kind, (boxes, colour) in marks.items():
         sketch.outline(image, boxes * gain, colour, crossed=kind.startswith("false"))
-    counts = {f"{len(boxes)} {kind}": colour for kind, (boxes, colour) in marks.items()}
+    counts = {f"{kind}: {len(boxes)}": colour for kind, (boxes, colour) in marks.items()}
     return sketch.captioned(image, {name: sketch.WHITE} | counts)

@@ -4,8 +4,10 @@ A table is a randomised block design: a figure is its row's level, plus its seed
 seed's part cancels in every difference, and the noise is estimated from the whole table at once.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -37,40 +39,39 @@ class Fit:
 
     def __init__(self, figures: dict[Hashable, dict[int, float]], comparisons: int) -> None:
         self.figures, self.comparisons = figures, max(comparisons, 1)
-        self._rows = list(figures)
-        seeds = sorted({seed for by_seed in figures.values() for seed in by_seed})
-        cells = [(row, seed) for row in figures for seed in figures[row]]
-        design = np.zeros((len(cells), len(self._rows) + len(seeds)))
-        for place, (row, seed) in enumerate(cells):
-            design[place, [self._rows.index(row), len(self._rows) + seeds.index(seed)]] = 1
-        observed = np.array([figures[row][seed] for row, seed in cells])
-        self._solver = np.linalg.pinv(design, rcond=1e-9)
-        self._levels = self._solver @ observed
-        self.freedom = len(cells) - round(float(np.trace(self._solver @ design)))
-        squares = np.square(observed - design @ self._levels).sum()
+        seeds = {seed for by_seed in figures.values() for seed in by_seed}
+        # Taking each row's mean from its figures, and from its indicators of the seed, leaves only
+        # the seeds' levels to be fitted.
+        centred = []
+        for by_seed in figures.values():
+            own = np.array([[*(seed == one for one in seeds), x] for seed, x in by_seed.items()])
+            centred.append(own - own.mean(axis=0))
+        table = np.vstack(centred)
+        levels, _, fitted, _ = np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-9)
+        self.freedom = len(table) - len(figures) - int(fitted)
+        squares = np.square(table[:, -1] - table[:, :-1] @ levels).sum()
         self.noise = float(np.sqrt(squares / self.freedom)) if self.freedom else None
 
     def difference(self, rows: list[Hashable], against: list[Hashable]) -> Difference | None:
-        """The mean of some rows less the mean of others, if they share a seed."""
+        """The mean of some rows less the mean of others, over the seeds that they all have."""
         shared = set.intersection(*(set(self.figures.get(row, ())) for row in rows + against))
         if not shared:
             return None
-        weights = np.zeros(len(self._levels))
-        for side, sign in ((rows, 1), (against, -1)):
-            for row in side:
-                weights[self._rows.index(row)] += sign / len(side)
-        estimate = round(float(weights @ self._levels), 9) + 0.0  # so that equal rows differ by 0
+        first, second = (
+            fmean(self.figures[row][seed] for row in side for seed in shared)
+            for side in (rows, against)
+        )
         if len(shared) < 2 or self.noise is None:
-            return Difference(estimate, len(shared))
-        error = self.noise * float(np.linalg.norm(weights @ self._solver))
-        return Difference(estimate, len(shared), self._critical(self.freedom) * error)
+            return Difference(first - second, len(shared))
+        error = self.noise * math.sqrt((1 / len(rows) + 1 / len(against)) / len(shared))
+        return Difference(first - second, len(shared), self._critical(self.freedom) * error)
 
     def seeds_for(self, difference: Difference, margin: float) -> int | None:
         """The seeds that would narrow an interval to this margin, if the noise stays as it is."""
         assert difference.margin is not None
         one_seed = difference.margin / self._critical(self.freedom) * difference.seeds**0.5
         for seeds in range(difference.seeds + 1, MOST_SEEDS + 1):
-            freedom = max(len(self._rows) - 1, 1) * (seeds - 1)
+            freedom = max(len(self.figures) - 1, 1) * (seeds - 1)
             if self._critical(freedom) * one_seed / seeds**0.5 <= margin:
                 return seeds
         return None

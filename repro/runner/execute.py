@@ -13,7 +13,6 @@ from repro.errors import InputError, WorkError
 from repro.progress import bars, notice
 from repro.results.store import RunFolder
 
-
 # How long torch's threads spin before they sleep. At OpenMP's default, one other busy process
 # makes a run tens of times slower. It must be in the environment before torch is imported.
 SPIN_COUNT = "2000"

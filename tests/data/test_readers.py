@@ -42,7 +42,7 @@ def write_yolo(root):
         write_image(root / split / "images" / "0.jpg", seed=seed)
         rows = "0 0.125 0.26666667 0.25 0.4\n1 0.6 0.31666667 0.2 0.3\n"
         write(root / split / "labels" / "0.txt", rows)
-    paths = "path: /on/another/machine\ntrain: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
+    paths = "path: /elsewhere\ntrain: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
     write(root / "data.yaml", paths + "nc: 2\nnames: [car, bus]\n")
     return root
 

@@ -152,3 +152,33 @@ def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_borde
     found = outcome(BatchNorm(16), x.contiguous(memory_format=torch.channels_last))
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).abs().max() < 1e-4 * exact.abs().max()
+
+
+# Our own outputs when these networks were first checked. A library that drops an activation, or
+# reorders a block, keeps the counts above and fails here.
+PINNED = {
+    "efficientvit": -2.04785245,
+    "slimneck": -6.97059768,
+    "bifpn-dbb": 2.06506668,
+    "bifpn-adaptive": -9.95165927,
+    "bifpn-ghost": 2.10242775,
+    "bifpn-c3": -7.40653507,
+    "full-p2head": 9.73314721,
+}
+
+
+@pytest.mark.parametrize("row", PINNED)
+def test_outputs_are_pinned(row):
+    assert fingerprint(SPECS[row]) == pytest.approx(PINNED[row], rel=1e-6)
+
+
+def fingerprint(spec):
+    def waves(like):
+        return torch.arange(like.numel(), dtype=torch.float64).square().sin().view_as(like)
+
+    network = YOLOv8(spec, 3).double()
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter.copy_(0.1 * waves(parameter) + (parameter.ndim == 1) / 2)
+        logits = network.logits(waves(torch.empty(2, 3, 64, 96))).classes
+    return (logits * waves(logits)).sum().item()

@@ -92,7 +92,8 @@ def test_a_faulty_recipe_is_refused_with_its_place(text, message, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_yaml_as_people_write_it(encoding, tmp_path):
-    text = "title: Café\r\n\r\nsettings: {lr0: 1e-3, epochs: 010, assigner: 2023}\r\nrows:\r\n  no:\r\n  1.10: {}"
+    text = "title: Café\r\n\r\nsettings: {lr0: 1e-3, epochs: 010, assigner: 2023}\r\n"
+    text += "rows:\r\n  no:\r\n  1.10: {}"
     recipe = load(tmp_path, text, encoding)
     settings = recipe.design("no").settings
     assert (settings.lr0, settings.epochs, settings.assigner) == (0.001, 10, "2023")

@@ -12,7 +12,7 @@ from repro.workspace import BUNDLED
 from tests.report.tables import analyse
 from tests.support import write
 
-AWKWARD = ["a|b", "[red]_x_ 50% & $y$ #1", "=1+1", r"<b>\input{x} ~^", "*α ✓ 漢"]
+AWKWARD = ["a|b", "[red]_x_ 50% & $y$ #1", "=1+1", r"<b>\input{x} ~^", "*β ✓ é"]
 
 
 def awkward():

@@ -53,7 +53,9 @@ def test_a_seed_that_one_row_lacks_does_not_bias_the_gain():
 
 
 def finding(gain, claimed, seeds=3, **more):
-    figures = dict(zip(("base", "new"), (NOISE + [[30], [30 + gain]])[:, :seeds], strict=True))
+    figures = dict(
+        zip(("base", "new"), (np.add(NOISE, [[30], [30 + gain]]))[:, :seeds], strict=True)
+    )
     claims = {"base": {"ap50": 40}, "new": {"ap50": 40 + claimed}}
     return analyse(figures, claims, **more).findings[0]
 

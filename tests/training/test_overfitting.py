@@ -37,7 +37,9 @@ LEARNING = (
     "name", ["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"]
 )
 def test_a_handful_of_real_images_is_learnt(name, real_data, home):
-    others = ("backbone=resnet18", "slim=true", "init=imagenet") * (name != "yolov8")
+    others = ("backbone=resnet18", "slim=true", "init=imagenet")
+    if name == "yolov8":  # from scratch it would learn positions, and validation shifts the images
+        others = ("translate=0.1",)
     spec = design(
         f"detector={name}", "imgsz=160", "epochs=400", "patience=0", *PLAIN, *LEARNING, *others
     )
