@@ -1,53 +1,52 @@
-"""Each detector can learn a handful of real images by heart. Slow, and so outside CI."""
+"""Each of the other detectors can learn a handful of real images by heart. Slow, and so outside CI."""
 
 import os
 
+import numpy as np
 import pytest
+import torch
 
+from repro.arrays import sized
 from repro.data import own
 from repro.data.cache import scaled_images
-from repro.training.machine import pick_device, prepare
-from repro.training.pretrained import starting_weights
-from repro.training.trainer import Trainer
-from tests.support import design
+from repro.scoring.score import score
+from repro.training.detectors import build_detector
+from repro.training.learner import Learner
+from repro.training.pretrained import load_weights, starting_weights
+from repro.training.schedule import Schedule
+from tests.support import design, make_detections, make_split
+from tests.training.oracle import CPU, batches
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("REPRO_TEST_SLOW"), reason="needs REPRO_TEST_SLOW=1"
 )
-PLAIN = (
-    "mosaic=false",
-    "scale_jitter=0",
-    "translate=0",
-    "fliplr=0",
-    "hsv_h=0",
-    "hsv_s=0",
-    "hsv_v=0",
-)
-LEARNING = (
-    "optimizer=adam",
-    "lr0=0.001",
-    "lrf=0.3",
-    "warmup_epochs=0",
-    "batch=4",
-    "nominal_batch=4",
-)
+SETTINGS = ("imgsz=160", "batch=4", "nominal_batch=4", "mosaic=false", "scale_jitter=0")
+LEARNING = ("optimizer=adam", "lr0=0.001", "warmup_epochs=0")
 
 
-@pytest.mark.parametrize(
-    "name", ["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"]
-)
+@torch.no_grad()
+def ap50_on(batch, detector):
+    """On the very pixels that were learnt: validation's canvas would shift them."""
+    found = [rows.numpy() for rows in detector.predict(batch.images, 300, 0.001)]
+    truth = [sized(batch.labels.boxes[batch.labels.image == n]) for n in range(len(found))]
+    detections = make_detections([np.hstack([sized(rows[:, :4]), rows[:, 4:]]) for rows in found])
+    return score(make_split(truth), detections, "ultralytics-8.4").ap50
+
+
+@pytest.mark.parametrize("name", ["faster-rcnn", "cascade-rcnn", "retinanet", "centernet"])
 def test_a_handful_of_real_images_is_learnt(name, real_data, home):
     others = ("backbone=resnet18", "slim=true", "init=imagenet")
-    if name == "yolov8":  # from scratch it would learn positions, and validation shifts the images
-        others = ("translate=0.1",)
-    spec = design(
-        f"detector={name}", "imgsz=160", "epochs=400", "patience=0", *PLAIN, *LEARNING, *others
-    )
+    spec = design(f"detector={name}", *SETTINGS, *LEARNING, *others)
     dataset = own.add(home, "helmets", real_data / "shwd", classes=["hat"])
     images = scaled_images(dataset.split("trainval").sample(4), 160, dataset.cache_folder)
-    prepare(device := pick_device("auto"))
-    run = Trainer(spec, images, images, device, starting_weights(home, spec))
-    while not run.finished and run.epoch().ap50 <= 80:
-        pass
-    print(name, run.history[-1])
-    assert run.history[-1].ap50 > 80
+    (batch,) = batches(images, spec.settings, 1)
+    torch.manual_seed(0)
+    detector = build_detector(spec, 1)
+    load_weights(detector.network, starting_weights(home, spec))
+    learner, ap50 = Learner(detector, Schedule(spec.settings, 10), CPU), 0
+    while ap50 <= 80 and learner.steps < 400:
+        for _ in range(10):
+            learner.step(batch)
+        ap50 = ap50_on(batch, learner.average)
+    print(f"{name}: AP50 {ap50:.1f} after {learner.steps} steps")
+    assert ap50 > 80
