@@ -10,6 +10,7 @@ from filelock import FileLock
 from repro.arrays import Array
 from repro.data.images import in_threads, read_image
 from repro.data.split import Split
+from repro.errors import InputError
 from repro.files import remove_drafts, require_space, writing
 from repro.progress import track
 
@@ -51,16 +52,21 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
     starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * 3)])
     path = cache_path(split, imgsz, folder)
 
+    def scaled(index: int) -> Array:
+        image = read_image(split.path(index))
+        if list(image.shape[1::-1]) != split.sizes[index].tolist():
+            raise InputError(
+                f"{split.path(index)} is not the size that its header says. Save it again."
+            )
+        return scale_image(image, imgsz)
+
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         if not path.is_file() or path.stat().st_size != starts[-1]:
             remove_drafts(folder)
             require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
             with writing(path) as file:
-                images = in_threads(
-                    lambda index: scale_image(read_image(split.path(index)), imgsz),
-                    range(len(split)),
-                )
+                images = in_threads(scaled, range(len(split)))
                 for image in track(images, f"Caching {split.name}", len(split)):
                     file.write(image.data)
     # Copy-on-write only because torch wants writable memory; nothing writes.

@@ -36,7 +36,8 @@ def measure(path: Path) -> Measurement:
         with Image.open(io.BytesIO(content)) as image:
             width, height = image.size
             # The base method: for PNG, `image.getexif()` would decode every pixel.
-            if Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+            if turned and image.format != "TIFF":  # whose size Pillow has turned already
                 width, height = height, width
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: {error}") from None

@@ -1,5 +1,6 @@
 """The one in-memory form of labelled images."""
 
+import os
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -43,7 +44,8 @@ class Split:
         return len(self.files)
 
     def path(self, index: int) -> Path:
-        return self.root / self.files[index]
+        # Normalised, because the root may be a file, such as a data.yaml.
+        return Path(os.path.normpath(self.root / self.files[index]))
 
     def sample(self, count: int) -> "Split":
         """Up to so many images that have objects, spread evenly over the split."""

@@ -121,6 +121,15 @@ def test_ordinary_mess_gives_the_clean_result(layout, mess, home):
     assert read_image(split.path(0)).shape == (30, 40, 3)
 
 
+@pytest.mark.parametrize(
+    ("layout", "file"), [("yolo", "data.yaml"), ("coco", "annotations/instances_val2017.json")]
+)
+def test_a_source_can_be_its_one_describing_file(layout, file, home):
+    own.add(home, "mine", WRITERS[layout](home / "source") / file)
+    split = open_dataset(home, "mine").split("val")
+    assert (split.boxes.tolist(), read_image(split.path(0)).shape) == (CAR_AND_BUS, (30, 40, 3))
+
+
 def test_split_archives_without_a_top_folder_add_up(home):
     source = write_visdrone(home / "source")
     for split in ("val", "train"):
@@ -148,6 +157,8 @@ def test_grey_transparent_rotated_and_unfinished_images_come_upright_in_rgb(home
         encoded(upright.convert("P")),
         encoded(sideways, "JPEG", exif=exif, quality=95),
         encoded(sideways, "PNG", exif=exif),
+        encoded(sideways, "TIFF", exif=exif),
+        encoded(sideways, "WEBP", exif=exif, lossless=True),
         encoded(upright, "JPEG", quality=95)[:-2],
         encoded(upright, "JPEG", quality=95) + b"trailer \xff\xda",
     ]
