@@ -13,6 +13,7 @@ def parameters(network: nn.Module) -> int:
 
 def gflops(network: nn.Module, imgsz: int = STANDARD_SIZE) -> float:
     """Twice thop's count of multiply-accumulates for one real image, in billions."""
-    image = torch.zeros(1, 3, imgsz, imgsz, device=next(network.parameters()).device)
+    device = next(network.parameters()).device
+    image = torch.zeros(1, imgsz, imgsz, 3, device=device).permute(0, 3, 1, 2)
     operations, _ = thop.profile(network, (image,), verbose=False)
     return 2 * operations / 1e9

@@ -22,6 +22,7 @@ _TIMED_CALLS = 20
 
 def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[str, Any]]:
     """One entry for each row, at the row's own input size. Each network is built once."""
+    prepare(torch.device("cpu"))
     rows = [(name, row) for name, recipe in recipes.items() for row in recipe.rows]
     counts: dict[object, dict[str, Any]] = {}
     entries = []
@@ -43,7 +44,7 @@ def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
     check_plugins(spec, torch.device("cpu"))
     torch.manual_seed(0)
     network, imgsz = build_detector(spec, CLASSES).network, spec.settings.imgsz
-    deployed = fused(network)
+    deployed = channels_last(fused(channels_last(network)))
     counts: dict[str, Any] = {
         "imgsz": imgsz,
         "params": counting.parameters(network),
