@@ -1,4 +1,4 @@
-"""Each of the other detectors can learn a handful of real images by heart. Slow, and so outside CI."""
+"""The four other detectors can learn a few real images by heart. Slow, and so outside CI."""
 
 import os
 
