@@ -16,7 +16,7 @@ from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.records import Checkpoint
 from repro.results.store import Store
-from repro.runner.execute import execute, parse_devices
+from repro.runner.execute import execute, parse_devices, spin_briefly
 from repro.runner.plan import plan, register
 from repro.workspace import workspace
 
@@ -45,6 +45,7 @@ class Study:
         recipes = {self.name: self.recipe}
         jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
         folders = register(Store(self.home), jobs)
+        spin_briefly()
         execute(self.home, folders, parse_devices(device), threads=None)
         if failed := [folder for folder in folders if not folder.done]:
             raise WorkError(

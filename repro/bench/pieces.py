@@ -1,132 +1,158 @@
-"""The parts that are timed inside this process, on the same inputs."""
+"""The parts that are timed a call at a time, on the same inputs."""
 
-from types import SimpleNamespace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from repro.arrays import bounds, corners
 from repro.bench import stock_side
 from repro.bench.setting import Setting
-from repro.bench.timing import Timing, in_turns
-from repro.data.split import Kind, Split
+from repro.bench.stock_scoring import stock_ap
+from repro.bench.timing import Timing, Work, apart, in_turns
+from repro.data.split import Split
 from repro.models.stock import peer
-from repro.models.yolo import YOLOv8, anchors, decode
+from repro.models.yolo import BINS, YOLOv8, anchors, decode
 from repro.scoring import text_results
 from repro.scoring.detections import Detections
-from repro.scoring.evaluation import cap_size
-from repro.scoring.protocols import PROTOCOLS
 from repro.scoring.score import score
-from repro.training.assigner import TOP, Candidates, assign, list_candidates
+from repro.training.assigner import TOP, assign, list_candidates
 from repro.training.augment import Augmenter
+from repro.training.batch import Batch, Labels
+from repro.training.detectors import build_detector
 from repro.training.draws import Draws, draw_epoch
-from repro.training.machine import to_device
+from repro.training.learner import Learner
 from repro.training.pixels import Pixels
+from repro.training.schedule import Schedule
+
+Side = Callable[[Setting, str], Work]  # gets ready, in that side's process, what is to be timed
 
 
 def augmentation(setting: Setting) -> list[Timing]:
     """One batch, up to float images on the device. Stock has one worker here."""
-    augmenter, draws = _first_batch(setting, "baseline")
-    index = setting.dataset.index
-    images = str(setting.exported / "images" / index.train)
-    dataset = stock_side.loader(images, index.classes, setting.imgsz)
-
-    def stock() -> object:
-        batch = dataset.collate_fn([dataset[first] for first in draws.tiles[:, 0]])
-        return batch["img"].to(setting.device).float() / 255
-
-    times = in_turns(lambda: augmenter.batch(draws), stock, 3 * setting.rounds)
-    return [Timing("augmentation of a batch", "ms", *_milliseconds(times))]
+    return _compare("augmentation of a batch", _our_augmentation, _stock_augmentation, setting)
 
 
-@torch.no_grad()
 def assigner(setting: Setting, network: str) -> list[Timing]:
     """From labels, and every anchor's box and scores, to targets."""
-    augmenter, draws = _first_batch(setting, network)
-    (images, labels), size, device = augmenter.batch(draws), setting.imgsz, setting.device
-    classes = len(setting.dataset.index.classes)
-    model = YOLOv8(setting.spec(network).model, classes).to(device)
-    sides, logits = model.logits(images)
-    grid = anchors(size, size, model.strides, device)
-    # Sharpened towards short distances, as they are once training is under way.
-    sides = sides - torch.arange(16, device=device).repeat(4)
-    boxes, scores = torch.stack([decode(own, grid) for own in sides]), logits.sigmoid()
+    return _compare("assigner", _our_assigner, _stock_assigner, setting, network)
 
-    def ours() -> object:
-        listed = list_candidates(labels, size, size, model.strides, widen=True)
-        pairs = Candidates(*(to_device(column, device) for column in listed))
-        own_boxes = boxes.flatten(0, 1).index_select(0, pairs.cell)
-        own_scores = scores.flatten().index_select(0, pairs.cell * classes + pairs.label)
-        return assign(pairs, own_boxes, own_scores, len(images) * len(grid))
 
-    rows = torch.from_numpy(np.column_stack([labels.label, labels.boxes])).float().to(device)
-    truth = pad_sequence([rows[labels.image == n] for n in range(len(images))], batch_first=True)
-    dense = peer("utils.tal.TaskAlignedAssigner")(TOP, classes, 0.5, 6.0, model.strides)
-    real = truth[..., 1:].sum(2, keepdim=True).gt(0).float()
-    arguments = scores, boxes, grid[:, :2], truth[..., :1], truth[..., 1:], real
-    times = in_turns(ours, lambda: dense(*arguments), setting.rounds)
-    return [Timing("assigner", "ms", *_milliseconds(times), network)]
+def step(setting: Setting, network: str) -> list[Timing]:
+    """From a batch to new weights and their new average."""
+    return _compare("step", _our_step, _stock_step, setting, network)
 
 
 def scoring(setting: Setting) -> list[Timing]:
     """Matching and AP, as is done each epoch."""
+    part = f"scoring {len(_to_score(setting)[1]):,} boxes"
+    return _compare(part, _our_scoring, _stock_scoring, setting)
+
+
+def _compare(
+    part: str, ours: Side, stock: Side, setting: Setting, network: str = ""
+) -> list[Timing]:
+    arguments = setting, network or "baseline"
+    with (
+        apart(partial(ours, *arguments), setting.device, tuned=True) as our_turn,
+        apart(partial(stock, *arguments), setting.device, tuned=False) as stock_turn,
+    ):
+        ours_took, stock_took = in_turns(our_turn, stock_turn, setting.rounds, warm_ups=2)
+    return [Timing(part, "ms", 1000 * ours_took, 1000 * stock_took, network)]
+
+
+def _our_augmentation(setting: Setting, network: str) -> Callable[[], Batch]:
+    augmenter = Augmenter(Pixels(setting.training_images, setting.device))
+    return partial(augmenter.batch, _first_draws(setting, network))
+
+
+def _stock_augmentation(setting: Setting, network: str) -> Work:
+    index, firsts = setting.dataset.index, _first_draws(setting, network).tiles[:, 0]
+    images = str(setting.exported / "images" / index.train)
+    dataset = stock_side.loader(images, index.classes, setting.imgsz)
+
+    def batch() -> Tensor:
+        collated = dataset.collate_fn([dataset[first] for first in firsts])
+        return collated["img"].to(setting.device).float() / 255
+
+    return batch
+
+
+def _our_assigner(setting: Setting, network: str) -> Work:
+    labels, strides, boxes, scores = _to_assign(setting, network)
+    images, anchor_count, classes = scores.shape
+
+    def targets() -> object:
+        listed = list_candidates(labels, setting.imgsz, setting.imgsz, strides, widen=True)
+        pairs = listed.to(setting.device)
+        own_boxes = boxes.flatten(0, 1).index_select(0, pairs.cell)
+        own_scores = scores.flatten().index_select(0, pairs.cell * classes + pairs.label)
+        return assign(pairs, own_boxes, own_scores, images * anchor_count)
+
+    return targets
+
+
+def _stock_assigner(setting: Setting, network: str) -> Work:
+    labels, strides, boxes, scores = _to_assign(setting, network)
+    rows = torch.from_numpy(np.column_stack([labels.label, labels.boxes])).to(boxes)
+    truth = pad_sequence([rows[labels.image == n] for n in range(len(boxes))], batch_first=True)
+    real = truth[..., 1:].sum(2, keepdim=True).gt(0).float()
+    centres = anchors(setting.imgsz, setting.imgsz, strides, setting.device)[:, :2]
+    dense = peer("utils.tal.TaskAlignedAssigner")(TOP, scores.shape[2], 0.5, 6.0, strides)
+    return partial(dense, scores, boxes, centres, truth[..., :1], truth[..., 1:], real)
+
+
+@torch.no_grad()
+def _to_assign(setting: Setting, network: str) -> tuple[Labels, list[int], Tensor, Tensor]:
+    """A batch's labels, the strides, and every anchor's box and scores."""
+    (images, labels), device = _first_batch(setting, network), setting.device
+    model = YOLOv8(setting.spec(network).model, len(setting.dataset.index.classes)).to(device)
+    sides, logits = model.logits(images)
+    # Sharpened towards short distances, as they are once training is under way.
+    sides = sides - torch.arange(BINS, device=device).repeat(4)
+    boxes = decode(sides, anchors(setting.imgsz, setting.imgsz, model.strides, device))
+    return labels, model.strides, boxes, logits.sigmoid()
+
+
+def _our_step(setting: Setting, network: str) -> Work:
+    spec = setting.spec(network)
+    detector = build_detector(spec, len(setting.dataset.index.classes))
+    every_step = spec.settings.model_copy(update={"nominal_batch": spec.settings.batch})
+    learner = Learner(detector, Schedule(every_step, steps_per_epoch=1000), setting.device)
+    return partial(learner.step, _first_batch(setting, network))
+
+
+def _stock_step(setting: Setting, network: str) -> Work:
+    return stock_side.stepper(_first_batch(setting, network), **setting.stock_arguments(network))
+
+
+def _our_scoring(setting: Setting, _: str) -> Work:
+    return partial(score, *_to_score(setting), "ultralytics-8.4")
+
+
+def _stock_scoring(setting: Setting, _: str) -> Work:
+    return partial(stock_ap, *_to_score(setting))
+
+
+def _to_score(setting: Setting) -> tuple[Split, Detections]:
+    """The detections given, or else four shaky guesses at each object."""
     split = setting.dataset.split(setting.dataset.index.val)
     if setting.detections:
         found = text_results.read(setting.detections, split, None, allow_missing=False)
     else:
-        found = _made_up(split)
-    protocol, found = "ultralytics-8.4", found.best_first()
-    times = in_turns(
-        lambda: score(split, found, protocol), lambda: stock_ap(split, found), setting.rounds
-    )
-    return [Timing(f"scoring {len(found):,} boxes", "ms", *_milliseconds(times))]
+        rows, random = np.flatnonzero(split.trainable).repeat(4), np.random.default_rng(0)
+        boxes = split.boxes[rows]
+        boxes = boxes + np.tile(boxes[:, 2:], 2) * random.uniform(-0.3, 0.3, boxes.shape)
+        found = Detections(split.image[rows], boxes, random.random(len(rows)), split.label[rows])
+    return split, found.best_first()
 
 
-def stock_ap(split: Split, found: Detections) -> tuple[np.ndarray, ...]:
-    """Stock's own matching and AP, of detections that are best first: AP, P and R by class."""
-    objects = split.kind == Kind.OBJECT
-    cap = cap_size(split, PROTOCOLS["ultralytics-8.4"].cap)
-    truth, boxes = (
-        torch.from_numpy(corners(one)).float() for one in (split.boxes[objects], found.boxes)
-    )
-    true_label, label = torch.from_numpy(split.label[objects]), torch.from_numpy(found.label)
-    validator = SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10))
-    match, overlap = (
-        peer("engine.validator.BaseValidator").match_predictions,
-        peer("utils.metrics.box_iou"),
-    )
-    true_starts, starts = bounds(split.image[objects], len(split)), bounds(found.image, len(split))
-    hits, kept = [], []
-    for index in range(len(split)):
-        true = slice(*true_starts[index : index + 2])
-        own = slice(starts[index], min(starts[index + 1], starts[index] + cap))
-        kept.append(np.arange(own.start, own.stop))
-        if true.start < true.stop:
-            hits.append(
-                match(validator, label[own], true_label[true], overlap(truth[true], boxes[own]))
-            )
-        else:
-            hits.append(torch.zeros(len(kept[-1]), 10, dtype=torch.bool))
-    scored = found[np.concatenate(kept)]
-    arguments = torch.cat(hits).numpy(), scored.score, scored.label, true_label.numpy()
-    _, _, precision, recall, _, ap, *_ = peer("utils.metrics.ap_per_class")(*arguments)
-    return ap, precision, recall
+def _first_draws(setting: Setting, network: str) -> Draws:
+    settings, images = setting.spec(network).settings, setting.dataset.for_training().train_images
+    return draw_epoch(settings, images, seed=0, epoch=0)[: settings.batch]
 
 
-def _made_up(split: Split) -> Detections:
-    """Four shaky guesses at each object."""
-    rows, random = np.flatnonzero(split.trainable).repeat(4), np.random.default_rng(0)
-    boxes = split.boxes[rows]
-    boxes = boxes + np.tile(boxes[:, 2:], 2) * random.uniform(-0.3, 0.3, boxes.shape)
-    return Detections(split.image[rows], boxes, random.random(len(rows)), split.label[rows])
-
-
-def _first_batch(setting: Setting, network: str) -> tuple[Augmenter, Draws]:
-    settings, images = setting.spec(network).settings, setting.training_images
-    draws = draw_epoch(settings, len(images.split), seed=0, epoch=0)
-    return Augmenter(Pixels(images, setting.device)), draws[: settings.batch]
-
-
-def _milliseconds(seconds: tuple[float, float]) -> tuple[float, float]:
-    return 1000 * seconds[0], 1000 * seconds[1]
+def _first_batch(setting: Setting, network: str) -> Batch:
+    return _our_augmentation(setting, network)()

@@ -25,9 +25,10 @@ TABLE_RUNS = 4
 
 def start_up(setting: Setting) -> list[Timing]:
     times = in_turns(
-        lambda: process("repro", "--help", home=setting.scratch),
-        lambda: process("repro.models.stock", home=setting.scratch),
+        lambda: process("repro", "--help", home=setting.scratch).seconds,
+        lambda: process("repro.models.stock", home=setting.scratch).seconds,
         setting.rounds,
+        warm_ups=1,
     )
     return [Timing("start-up", "s", *times)]
 
@@ -98,26 +99,12 @@ def prediction(setting: Setting) -> list[Timing]:
     torch.save({"model": as_stock_model(network, trained_on(folder).classes)}, weights)
     images = setting.exported / "images" / setting.dataset.index.val
     arguments = {"imgsz": folder.run.spec.settings.imgsz, "device": setting.device_name, "batch": 4}
+    arguments |= {"weights": weights, "source": images, "project": setting.scratch / "stock"}
+    command = "predict", folder.path, images, "--device", setting.device_name
     times = in_turns(
-        lambda: process(
-            "repro",
-            "predict",
-            folder.path,
-            images,
-            "--device",
-            setting.device_name,
-            home=setting.scratch,
-        ),
-        lambda: _stock(
-            setting.scratch,
-            "predict",
-            weights=weights,
-            source=images,
-            project=setting.scratch / "stock",
-            **arguments,
-        ),
+        lambda: process("repro", *command, home=setting.scratch).seconds,
+        lambda: _stock(setting.scratch, "predict", **arguments).seconds,
         setting.rounds,
-        warm_up=False,
     )
     return [Timing("prediction", "s", *times, folder.row)]
 
@@ -152,18 +139,7 @@ def _our_training(
 
 
 def _stock_training(setting: Setting, network: str, seed: int) -> Finished:
-    spec = setting.spec(network)
-    return _stock(
-        setting.scratch,
-        "train",
-        model=spec.model.model_dump(),
-        classes=setting.dataset.index.classes,
-        data=setting.exported / "data.yaml",
-        project=setting.scratch / "stock",
-        device=setting.device_name,
-        seed=seed,
-        **spec.settings.model_dump(include={"epochs", "imgsz", "batch"}),
-    )
+    return _stock(setting.scratch, "train", **setting.stock_arguments(network, seed))
 
 
 def _stock(home: Path, task: str, **arguments: Any) -> Finished:

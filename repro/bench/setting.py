@@ -1,8 +1,8 @@
 """What a benchmark runs on."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -47,13 +47,26 @@ class Setting:
         }
         return specify(layered(NETWORKS[network], {"settings": shared}), data="", seed=0)
 
-    @cached_property
+    @property
     def training_images(self) -> ScaledImages:
         split = self.dataset.split(self.dataset.index.train)
         return scaled_images(split, self.imgsz, self.dataset.cache_folder)
 
-    @cached_property
+    @property
     def exported(self) -> Path:
         """A copy of the data for stock, which rewrites images and leaves files beside them."""
-        export(self.dataset, "yolo", self.scratch / "yolo")
-        return self.scratch / "yolo"
+        if not (folder := self.scratch / "yolo").exists():
+            export(self.dataset, "yolo", folder)
+        return folder
+
+    def stock_arguments(self, network: str, seed: int = 0) -> dict[str, Any]:
+        """For stock's trainer."""
+        spec = self.spec(network)
+        return spec.settings.model_dump(include={"epochs", "imgsz", "batch"}) | {
+            "model": spec.model.model_dump(),
+            "classes": self.dataset.index.classes,
+            "data": str(self.exported / "data.yaml"),
+            "project": str(self.scratch / "stock"),
+            "device": self.device_name,
+            "seed": seed,
+        }

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from repro.models.stock import peer
 from repro.models.yolo import YOLOv8
 from repro.recipes.design import ModelSpec
+from repro.training.batch import Batch
 
 _CORES = torch.get_num_threads()  # stock leaves one idle, unless this is set again after it
 
@@ -41,8 +43,7 @@ def as_stock_model(network: YOLOv8, classes: list[str]) -> Any:
     return model
 
 
-def train(model: dict[str, Any], classes: list[str], **arguments: Any) -> dict[str, float]:
-    """Returns the seconds that the last epoch took to train, and to validate."""
+def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any:
     spec, on_gpu = ModelSpec(**model), arguments["device"] != "cpu"
     arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
@@ -51,6 +52,12 @@ def train(model: dict[str, Any], classes: list[str], **arguments: Any) -> dict[s
     trainer = peer("models.yolo.detect.DetectionTrainer")(overrides=arguments)
     if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
+    return trainer
+
+
+def train(**arguments: Any) -> dict[str, float]:
+    """Returns the seconds that the last epoch took to train, and to validate."""
+    trainer = _trainer(**arguments)
     moments: dict[str, float] = {}
 
     def note(event: str, _: Any) -> None:
@@ -65,6 +72,37 @@ def train(model: dict[str, Any], classes: list[str], **arguments: Any) -> dict[s
     return {
         "training": last_epoch["on_train_epoch_end"] - last_epoch["on_train_epoch_start"],
         "validation": last_epoch["on_val_end"] - last_epoch["on_val_start"],
+    }
+
+
+def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
+    """The body of its training loop, on a batch of ours."""
+    trainer, loaded = _trainer(**arguments), as_stock_batch(batch)
+    trainer.args.cache, trainer.args.workers = False, 0  # no images will be asked for
+    trainer._setup_train()
+    trainer.model.train()
+    torch.set_num_threads(_CORES)
+    network = peer("utils.torch_utils.unwrap_model")(trainer.model)
+
+    def step() -> None:
+        with torch.autocast(trainer.device.type, torch.bfloat16, enabled=trainer.amp):
+            ready = trainer.preprocess_batch(dict(loaded))
+            loss, _ = network.loss(ready, trainer.model(ready["img"]))
+        trainer.scaler.scale(loss.sum()).backward()
+        trainer.optimizer_step()
+
+    return step
+
+
+def as_stock_batch(batch: Batch) -> dict[str, Tensor]:
+    """As stock's loader gives them: uint8 images, and boxes by centre as shares of the image."""
+    corners = torch.from_numpy(batch.labels.boxes) / batch.images.shape[3]
+    low, high = corners[:, :2], corners[:, 2:]
+    return {
+        "img": (batch.images * 255).round().to("cpu", torch.uint8).contiguous(),
+        "batch_idx": torch.from_numpy(batch.labels.image).float(),
+        "cls": torch.from_numpy(batch.labels.label).float()[:, None],
+        "bboxes": torch.cat([(low + high) / 2, high - low], dim=1),
     }
 
 

@@ -1,8 +1,6 @@
 """The benchmark: which parts there are, and running the chosen ones."""
 
-import io
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ from repro.bench.setting import NETWORKS, Setting
 from repro.bench.timing import Timing
 from repro.errors import InputError, unknown
 from repro.progress import notice
-from repro.training.machine import hardware, prepare
+from repro.training.machine import hardware
 
 
 class Part(NamedTuple):
@@ -26,6 +24,7 @@ PARTS = {
     "cache": Part(processes.cache),
     "augmentation": Part(pieces.augmentation),
     "assigner": Part(pieces.assigner, by_network=True),
+    "step": Part(pieces.step, by_network=True),
     "scoring": Part(pieces.scoring),
     "training": Part(processes.training, by_network=True),
     "prediction": Part(processes.prediction),
@@ -39,13 +38,11 @@ def run_suite(setting: Setting, parts: list[str] | None, networks: list[str]) ->
     for kind, asked, valid in (("part", parts, [*PARTS]), ("network", networks, [*NETWORKS])):
         if strays := [name for name in asked if name not in valid]:
             raise InputError(unknown(kind, strays[0], valid))
-    prepare(setting.device)
     timings = []
     for name in parts:
         for network in [[one] for one in networks] if PARTS[name].by_network else [[]]:
             notice(f"Timing {' of '.join([name, *network])}.")
-            with redirect_stdout(io.StringIO()):  # where stock draws its bars
-                timings += PARTS[name].time(setting, *network)
+            timings += PARTS[name].time(setting, *network)
     return timings
 
 

@@ -2,7 +2,6 @@
 
 import errno
 import io
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import typer
 from repro.cli import data, deploy, measure, recipes, report, runs, score
 from repro.errors import InputError, WorkError
 from repro.progress import notice
-from repro.runner.execute import SPIN_COUNT
+from repro.runner.execute import spin_briefly
 
 app = typer.Typer(
     help="Reproduce the tables of two papers on YOLOv8 for drones, and test your own ideas.",
@@ -61,7 +60,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 when work failed, 2 for bad input, and 130 when stopped."""
-    os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
+    spin_briefly()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale with no ✓ must not stop a report
         sys.stdout.reconfigure(errors="replace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -52,8 +52,8 @@ def bench(
     parts: Annotated[
         list[str] | None,
         Argument(
-            help="Of start-up, cache, augmentation, assigner, scoring, training, prediction and "
-            "table. By default, all but table."
+            help="Of start-up, cache, augmentation, assigner, step, scoring, training, prediction "
+            "and table. By default, all but table."
         ),
     ] = None,
     dataset: Annotated[str, Option(help="Any dataset with train and val.")] = "smoke",
@@ -62,7 +62,7 @@ def bench(
     ] = "baseline",
     imgsz: Annotated[int, Option(help="The input size.")] = 640,
     epochs: Annotated[int, Option(min=1, help="In the parts that train.")] = 2,
-    rounds: Annotated[int, Option(min=1, help="Turns that each side takes at a short part.")] = 3,
+    rounds: Annotated[int, Option(min=1, help="Turns that each side takes at a short part.")] = 5,
     detections: Annotated[
         Path | None, Option(help="Result files to score, in place of made-up detections.")
     ] = None,

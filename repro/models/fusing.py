@@ -7,6 +7,7 @@ from typing import TypeVar
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from repro.models.norm import LeanConv
 from repro.models.stock import Conv
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -26,7 +27,7 @@ def _fuse_children(parent: nn.Module) -> None:
         else:
             _fuse_children(child)
     # Only in these are the children known to run in the order in which they are listed.
-    in_order = type(parent).forward in (nn.Sequential.forward, Conv.forward)
+    in_order = type(parent).forward in (nn.Sequential.forward, Conv.forward, LeanConv.forward)
     if in_order or type(parent).__module__ == "timm.models.resnet":
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):

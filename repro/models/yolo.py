@@ -75,7 +75,8 @@ def anchors(height: int, width: int, strides: list[int], device: torch.device) -
 
 
 def decode(sides: Tensor, anchor: Tensor) -> Tensor:
-    """Corners in pixels, from (n, 4 * BINS) logits and the (n, 3) anchors that gave them."""
+    """Corners in pixels, from (..., n, 4 * BINS) logits and the (n, 3) anchors that gave them."""
     bins = torch.arange(BINS, dtype=sides.dtype, device=sides.device)
-    distances = (sides.unflatten(1, (4, BINS)).softmax(dim=2) * bins).sum(dim=2) * anchor[:, 2:]
-    return torch.cat([anchor[:, :2] - distances[:, :2], anchor[:, :2] + distances[:, 2:]], dim=1)
+    centre, stride = anchor[:, :2], anchor[:, 2:]
+    distances = (sides.unflatten(-1, (4, BINS)).softmax(dim=-1) * bins).sum(dim=-1) * stride
+    return torch.cat([centre - distances[..., :2], centre + distances[..., 2:]], dim=-1)

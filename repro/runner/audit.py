@@ -1,7 +1,6 @@
 """Parameters and GFLOPs beside the papers', with no data and no training."""
 
 import statistics
-import time
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from repro.progress import track
 from repro.recipes.catalog import Recipes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.training.detectors import build_detector
-from repro.training.machine import channels_last, hardware, prepare
+from repro.training.machine import channels_last, hardware, prepare, seconds
 from repro.training.plugin_check import check_plugins
 
 CLASSES = 10
@@ -43,8 +42,8 @@ def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[s
 def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
     check_plugins(spec, torch.device("cpu"))
     torch.manual_seed(0)
-    network, imgsz = build_detector(spec, CLASSES).network, spec.settings.imgsz
-    deployed = channels_last(fused(channels_last(network)))
+    network, imgsz = channels_last(build_detector(spec, CLASSES).network), spec.settings.imgsz
+    deployed = channels_last(fused(network))  # fusing makes new kernels
     counts: dict[str, Any] = {
         "imgsz": imgsz,
         "params": counting.parameters(network),
@@ -64,12 +63,7 @@ def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
 def _latency(network: nn.Module, imgsz: int, device: torch.device) -> float:
     """The median for one image in float32."""
     prepare(device)
-    network = channels_last(network.to(device))
+    network.to(device)
     image = torch.rand(1, imgsz, imgsz, 3, device=device).permute(0, 3, 1, 2)
-    times = []
-    for _ in range(3 + _TIMED_CALLS):
-        started = time.perf_counter()
-        network(image)
-        torch.get_device_module(device).synchronize()
-        times.append(time.perf_counter() - started)
+    times = [seconds(lambda: network(image), device) for _ in range(3 + _TIMED_CALLS)]
     return 1000 * statistics.median(times[3:])

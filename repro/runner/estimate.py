@@ -1,7 +1,5 @@
 """What a plan will cost on this machine, from a few timed steps of each network."""
 
-import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -19,7 +17,7 @@ from repro.recipes.run_spec import RunSpec
 from repro.results.store import Store
 from repro.runner.plan import Job
 from repro.training.draws import draw_epoch
-from repro.training.machine import hardware, pick_device, prepare
+from repro.training.machine import hardware, pick_device, prepare, seconds
 from repro.training.plugin_check import check_plugins
 from repro.training.trainer import Trainer
 
@@ -45,7 +43,7 @@ def estimate(home: Path, jobs: list[Job], device_name: str, threads: int | None)
     prepare(device := pick_device(device_name), threads)
     rates: dict[object, _Rates] = {}
     caches: dict[object, float] = {}
-    seconds = size = 0.0
+    time = size = 0.0
     with TemporaryDirectory() as scratch:
         for job in track(jobs, "Timing", len(jobs)):
             spec, data, settings = job.spec, job.requests[0].data, job.spec.settings
@@ -60,15 +58,13 @@ def estimate(home: Path, jobs: list[Job], device_name: str, threads: int | None)
                 to_build = _cache_bytes(splits, data, settings.imgsz, dataset.cache_folder)
                 caches[spec.data, settings.imgsz] = to_build
             rate, epochs = rates[key], settings.epochs - Store(home)[spec.id].epochs_done()
-            seconds += epochs * (
-                data.train_images * rate.training + data.val_images * rate.validation
-            )
+            time += epochs * (data.train_images * rate.training + data.val_images * rate.validation)
             # Weights and predictions, of the best epoch and of the last.
             size += 2 * 4 * rate.parameters
             size += 2 * data.val_images * _DETECTIONS_PER_IMAGE * _BYTES_PER_DETECTION
     # Up to three resume files at once, each with the weights four times over.
     working = 3 * 4 * 4 * max(rate.parameters for rate in rates.values())
-    return Cost(seconds, size + working + sum(caches.values()), hardware(device))
+    return Cost(time, size + working + sum(caches.values()), hardware(device))
 
 
 def _cache_bytes(splits: list[Split], data: DataUsed, imgsz: int, folder: Path) -> float:
@@ -89,17 +85,9 @@ def _time(spec: RunSpec, splits: list[Split], device: torch.device, scratch: Pat
     trainer = Trainer(spec, train, val, device)
     trainer.learner.loss.may_capture = False  # which would take minutes
     draws = draw_epoch(settings, len(train.split), seed=0, epoch=0)
-    step = _quickest(lambda: trainer.learner.step(trainer.augmenter.batch(draws)), device)
-    validation = _quickest(trainer.validate, device)
+    # The first try of each pays for warming up.
+    step, validation = (
+        min(seconds(work, device) for _ in range(2))
+        for work in (lambda: trainer.learner.step(trainer.augmenter.batch(draws)), trainer.validate)
+    )
     return _Rates(step / len(draws), validation / len(val.split), parameters(trainer.best))
-
-
-def _quickest(work: Callable[[], object], device: torch.device) -> float:
-    """Of two tries, the first of which pays for warming up."""
-    times = []
-    for _ in range(2):
-        started = time.perf_counter()
-        work()
-        torch.get_device_module(device).synchronize()
-        times.append(time.perf_counter() - started)
-    return min(times)

@@ -13,9 +13,12 @@ from repro.errors import InputError, WorkError
 from repro.progress import bars, notice
 from repro.results.store import RunFolder
 
-# How long torch's threads spin before they sleep. At OpenMP's default, one other busy process
-# makes a run tens of times slower. It must be in the environment before torch is imported.
-SPIN_COUNT = "2000"
+SPIN_COUNT = "GOMP_SPINCOUNT"  # how long torch's threads spin before they sleep
+
+
+def spin_briefly() -> None:
+    """Call before torch is imported. By default, one other busy process slows a run many times."""
+    os.environ.setdefault(SPIN_COUNT, "2000")
 
 
 def parse_devices(text: str) -> list[str]:

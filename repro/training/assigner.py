@@ -15,6 +15,7 @@ from repro.arrays import Array, expand
 from repro.data.coverage import anchor_spans
 from repro.training.batch import Labels
 from repro.training.box_losses import BoxPairs, ciou
+from repro.training.machine import to_device
 
 TOP = 10  # anchors that a box picks
 
@@ -28,6 +29,9 @@ class Candidates(NamedTuple):
     box: Tensor  # (pairs, 4): corners
     anchor: Tensor  # (pairs, 3): centre and stride
     real: Tensor  # (pairs,): false for padding
+
+    def to(self, device: torch.device) -> "Candidates":
+        return Candidates(*(to_device(column, device) for column in self))
 
 
 class Assignment(NamedTuple):

@@ -1,8 +1,12 @@
-"""The machine that trains: choosing a device, tuning the process, and describing both."""
+"""The machine that trains: choosing a device, tuning the process, timing, and describing."""
 
 import ctypes
+import mmap
+import os
 import platform
 import re
+import time
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -38,10 +42,26 @@ def prepare(device: torch.device, threads: int | None = None) -> None:
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
     elif platform.libc_ver()[0] == "glibc":
-        # By default each large tensor goes back to the kernel, and is paged in afresh next step.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        _keep_memory()
+
+
+@cache
+def _keep_memory() -> None:
+    """By default each large tensor goes back to the kernel, and is paged in afresh next step."""
+    import resource  # Windows has none
+
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    # The first step still pages in gigabytes, which is quicker in huge pages. So mark the addresses
+    # that the heap will grow into. They cost nothing until used, unless addresses are rationed.
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        size = ctypes.c_size_t(os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE)
+        libc.valloc.restype = ctypes.c_void_p
+        room = ctypes.c_void_p(libc.valloc(size))
+        if room:
+            libc.madvise(room, size, mmap.MADV_HUGEPAGE)
+            libc.free(room)
 
 
 def channels_last(network: Network) -> Network:
@@ -52,6 +72,14 @@ def channels_last(network: Network) -> Network:
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy from the host without waiting for the device to catch up."""
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """How long a call takes, with all that it queues on the device."""
+    started = time.perf_counter()
+    work()
+    torch.get_device_module(device).synchronize()
+    return time.perf_counter() - started
 
 
 def hardware(device: torch.device) -> str:

@@ -12,7 +12,6 @@ from repro.training.assigner import Candidates, assign, list_candidates
 from repro.training.batch import Labels
 from repro.training.box_losses import BoxPairs, box_loss
 from repro.training.detector import Detector
-from repro.training.machine import to_device
 from repro.training.suppression import suppress
 
 LEAST_PAIRS_PER_IMAGE = 4096  # of a padded batch
@@ -36,7 +35,7 @@ class YoloDetector(Detector):
     def targets(self, labels: Labels, images: Tensor) -> Candidates:
         height, width = images.shape[2:]
         listed = list_candidates(labels, height, width, self.network.strides, self.widen)
-        return Candidates(*(to_device(column, images.device) for column in listed))
+        return listed.to(images.device)
 
     def padded(self, targets: Candidates) -> Candidates:
         """To a power of two that never falls, so that a run compiles only once or twice."""
@@ -85,15 +84,12 @@ class YoloDetector(Detector):
         grid = anchors(images.shape[2], images.shape[3], self.network.strides, images.device)
         classes = logits.classes.shape[2]
         scores = logits.classes.flatten(1).float()
-        counts = (scores > math.log(min_score / (1 - min_score))).sum(1).clamp(max=MOST_CANDIDATES)
-        best, places = scores.topk(int(counts.max()), dim=1)
-        found = []
-        for index, count in enumerate(counts.tolist()):
-            anchor, label = places[index, :count] // classes, places[index, :count] % classes
-            boxes = decode(logits.sides[index, anchor].float(), grid[anchor])
-            rows = torch.column_stack([boxes, best[index, :count].sigmoid(), label])
-            found.append(rows[suppress(boxes, label, SUPPRESSION_OVERLAP, most)])
-        return found
+        least = math.log(min_score / (1 - min_score))
+        best, places = scores.topk(min(int((scores > least).sum(1).max()), MOST_CANDIDATES))
+        every_box = decode(logits.sides.float(), grid)
+        boxes = every_box.gather(1, (places // classes)[..., None].expand(-1, -1, 4))
+        rows = torch.dstack([boxes, best.sigmoid(), places % classes])
+        return suppress(rows, best > least, SUPPRESSION_OVERLAP, most)
 
 
 def _distribution_focal_loss(sides: Tensor, candidates: Candidates) -> Tensor:

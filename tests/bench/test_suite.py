@@ -18,9 +18,9 @@ def test_stock_runs_our_network_unchanged():
 def test_every_part_times_both_sides_and_leaves_nothing(repro, home):
     repro("data", "add", "tiny", "--from", write_visdrone(home / "source", images=4))
     options = ("--dataset", "tiny", "--imgsz", 64, "--epochs", 1, "--rounds", 1, "--json")
-    parts = ("cache", "augmentation", "assigner", "scoring", "training")
+    parts = ("cache", "augmentation", "assigner", "step", "scoring", "training")
     timings = json.loads(repro("bench", *parts, *options, "--networks", "bifpn-c3ghost").out)
-    assert len(timings) == 8
+    assert len(timings) == 9
     assert all(timing["ours"] > 0 and timing["stock"] > 0 for timing in timings)
     assert sorted(path.name for path in home.iterdir()) == ["datasets", "source"]
     assert "Did you mean 'cache'" in repro("bench", "cahce", *options, status=2).err

@@ -138,18 +138,23 @@ def test_normalised_fusion_weighs_its_inputs_and_survives_negative_weights():
     assert fusion(maps).item() == 0
 
 
-def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_border():
+@pytest.mark.parametrize("then_silu", [False, True])
+def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_border(then_silu):
     generator = torch.Generator().manual_seed(0)
     x, upstream = torch.randn(2, 8, 16, 320, 320, generator=generator) * 0.3 + 1
     x[:, :, :120] = 1.447
+    weight, bias = torch.randn(2, 16, generator=generator)
 
-    def outcome(norm, x):
-        y = norm(x.requires_grad_())
+    def outcome(norm, layer, x):
+        norm.load_state_dict({"weight": weight, "bias": bias}, strict=False)
+        y = layer(norm, x.requires_grad_())
         gradients = torch.autograd.grad(y, [x, norm.weight, norm.bias], (upstream * x).detach())
         return y, *gradients, norm.running_mean, norm.running_var
 
-    expected = outcome(nn.BatchNorm2d(16).double(), x.double())
-    found = outcome(BatchNorm(16), x.contiguous(memory_format=torch.channels_last))
+    after = nn.SiLU() if then_silu else nn.Identity()
+    expected = outcome(nn.BatchNorm2d(16).double(), lambda norm, x: after(norm(x)), x.double())
+    laid_out = x.contiguous(memory_format=torch.channels_last)
+    found = outcome(BatchNorm(16), lambda norm, x: norm(x, then_silu), laid_out)
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).abs().max() < 1e-4 * exact.abs().max()
 

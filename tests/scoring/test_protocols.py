@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from repro.bench.pieces import stock_ap
+from repro.bench.stock_scoring import stock_ap
 from repro.data.split import Kind
 from repro.scoring import text_results
 from repro.scoring.explain import explain

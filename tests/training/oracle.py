@@ -30,18 +30,6 @@ def batches(images, settings, count, seed=0):
     return [augmenter.batch(draws[size * n : size * (n + 1)]) for n in range(count)]
 
 
-def stock_batch(batch):
-    """As stock's loader gives them: uint8 images, and boxes by centre as shares of the image."""
-    corners = torch.from_numpy(batch.labels.boxes) / batch.images.shape[3]
-    low, high = corners[:, :2], corners[:, 2:]
-    return {
-        "img": (batch.images * 255).round().to(torch.uint8).contiguous(),
-        "batch_idx": torch.from_numpy(batch.labels.image).float(),
-        "cls": torch.from_numpy(batch.labels.label).float()[:, None],
-        "bboxes": torch.cat([(low + high) / 2, high - low], dim=1),
-    }
-
-
 def generated_batch(smoke, imgsz, batch=2):
     images = scaled_images(smoke.split("train"), imgsz, smoke.cache_folder)
     return batches(images, design(f"imgsz={imgsz}", f"batch={batch}").settings, 1)[0]

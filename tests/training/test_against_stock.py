@@ -5,6 +5,7 @@ from copy import deepcopy
 import pytest
 import torch
 
+from repro.bench.stock_side import as_stock_batch
 from repro.data.export import export
 from repro.models.stock import peer
 from repro.models.stock_names import from_stock
@@ -13,7 +14,7 @@ from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
 from tests.support import design
-from tests.training.oracle import CPU, batches, copy_weights, stock_batch, stock_network
+from tests.training.oracle import CPU, batches, copy_weights, stock_network
 
 NETWORKS = {
     "yolov8n.yaml": (),
@@ -31,7 +32,7 @@ def relative_error(found, expected):
 
 
 def as_stock_input(batch):
-    return stock_batch(batch) | {"img": batch.images.contiguous()}
+    return as_stock_batch(batch) | {"img": batch.images.contiguous()}
 
 
 def with_lifelike_norms(stock, images):
@@ -121,7 +122,7 @@ def stock_training(network, data, fed, epochs_run, **arguments):
         def get_dataloader(self, path, batch_size, rank, mode):
             real = super().get_dataloader(path, batch_size, rank, mode)
             Loader.dataset = Loader.dataset if mode == "val" else real.dataset
-            return real if mode == "val" else Loader(map(stock_batch, fed))
+            return real if mode == "val" else Loader(map(as_stock_batch, fed))
 
         def save_metrics(self, metrics):
             if self.epoch + 1 == epochs_run:

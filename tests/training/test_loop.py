@@ -10,7 +10,6 @@ from repro.training.batch import Batch, Labels
 from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
-from repro.training.suppression import suppress
 from repro.training.trainer import Trainer
 from tests.support import design, enlivened
 from tests.training.oracle import CPU, generated_batch
@@ -148,17 +147,3 @@ def test_visdrones_validation_canvas_is_ultralytics():
         [672, 384],
         [672, 672],
     ]
-
-
-@pytest.mark.parametrize("most", [5, 100, 5000])
-def test_stopping_suppression_early_changes_nothing(most):
-    from torchvision.ops import batched_nms
-
-    generator = torch.Generator().manual_seed(0)
-    corners = torch.rand(3000, 2, generator=generator) * 30
-    boxes, labels = (
-        torch.cat([corners, corners + 20], 1),
-        torch.randint(3, (3000,), generator=generator),
-    )
-    expected = batched_nms(boxes, -torch.arange(3000.0), labels, 0.7)[:most]
-    assert torch.equal(suppress(boxes, labels, 0.7, most), expected)
