@@ -10,8 +10,12 @@ Array = NDArray[Any]
 
 def expand(counts: Array) -> tuple[Array, Array]:
     """For groups of these sizes, each member's group and its place within the group."""
-    group = np.repeat(np.arange(len(counts)), counts)
-    return group, np.arange(len(group)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(np.arange(len(counts)), counts), places(counts)
+
+
+def places(counts: Array) -> Array:
+    """For groups of these sizes, each member's place within its group."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def bounds(group: Array, groups: int) -> Array:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from repro.arrays import Array, bounds, expand
+from repro.arrays import Array, bounds, places
 from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.scoring.curves import Ranking, average_precision
@@ -71,12 +71,12 @@ def places_under_cap(scored: Scored, cap: Cap) -> Array:
     group = detections.image
     if cap.rule == "best of each class":
         group = group * (len(scored.split.classes) + 1) + detections.label + 1
-    place = expand(np.unique(group, return_counts=True)[1])[1]
+    place = places(np.unique(group, return_counts=True)[1])
     if cap.rule == "first":
         return place
-    places = np.empty_like(place)
-    places[np.lexsort((-detections.score, group))] = place
-    return places
+    by_score = np.empty_like(place)
+    by_score[np.lexsort((-detections.score, group))] = place
+    return by_score
 
 
 def images_at_cap(scored: Scored, cap: Cap) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repro.arrays import Array, expand
+from repro.arrays import Array, places
 from repro.data.coverage import anchor_spans
 from repro.training.batch import Labels
 from repro.training.box_losses import BoxPairs, ciou
@@ -50,20 +50,25 @@ def list_candidates(
     spans = np.array([anchor_spans(boxes, stride) for stride in strides])
     first, end = spans.transpose(1, 2, 0, 3).clip(0, grids)  # each (boxes, levels, 2)
     extent = (end - first).clip(min=0)
-    counts = extent.prod(axis=2)
 
-    span, place = expand(counts.ravel())
-    box, level = np.divmod(span, len(strides))
-    row, column = np.divmod(place, extent.reshape(-1, 2)[span, 0])
-    x, y = column + first.reshape(-1, 2)[span, 0], row + first.reshape(-1, 2)[span, 1]
-    stride = steps[level]
+    # A box's anchors are a rectangle at each level. What its pairs share is worked out only once.
+    counts = extent.prod(axis=2)
+    grid_width, stride = (np.broadcast_to(one, counts.shape) for one in (grids[:, 0], steps))
+    left, top = first.transpose(2, 0, 1)
+    corner = labels.image[:, None] * level_starts[-1] + level_starts[:-1] + top * grid_width + left
+    shared = np.stack([corner, left, top, extent[..., 0], grid_width, stride], dtype=np.int32)
+    corner, left, top, across, grid_width, stride = shared.reshape(6, -1).repeat(counts.ravel(), 1)
+    row, column = np.divmod(places(counts.ravel()).astype(np.int32), across)
+    anchor = np.stack([left + column, top + row, stride], dtype=np.float32)
+    anchor[:2] = (anchor[:2] + 0.5) * anchor[2]
+    of_box = counts.sum(axis=1)
     columns = (
-        labels.image[box] * level_starts[-1] + level_starts[level] + y * grids[level, 0] + x,
-        expand(counts.sum(axis=1))[1],
-        labels.label[box],
-        labels.boxes[box],
-        np.column_stack([(x + 0.5) * stride, (y + 0.5) * stride, stride]).astype(np.float32),
-        np.ones(len(box), bool),
+        (corner + row * grid_width + column).astype(np.int64),
+        places(of_box),
+        labels.label.repeat(of_box),
+        labels.boxes.T.repeat(of_box, axis=1).T,
+        anchor.T,
+        np.ones(len(row), bool),
     )
     return Candidates(*map(torch.from_numpy, columns))
 
@@ -74,6 +79,7 @@ def assign(candidates: Candidates, predicted: Tensor, score: Tensor, cells: int)
     cell, rank = candidates.cell, candidates.rank
     pair = torch.arange(len(cell), device=cell.device)
     box = pair - rank  # a box goes by the index of its first pair
+    predicted = predicted.T.contiguous().T  # a coordinate at a time, which vectorises
     overlap = 1 - ciou(BoxPairs(predicted, candidates.box, image_size=(1, 1)))
     overlap = overlap.clamp(min=0) * candidates.real
     metric = score.sqrt() * overlap**6
@@ -94,7 +100,7 @@ def assign(candidates: Candidates, predicted: Tensor, score: Tensor, cells: int)
 
 def _pooled(values: Tensor, group: Tensor, groups: int, reduction: str) -> Tensor:
     """For each value, the reduction over its group. A maximum is at least 0."""
-    return values.new_zeros(groups).scatter_reduce(0, group, values, reduction)[group]
+    return values.new_zeros(groups).scatter_reduce_(0, group, values, reduction).gather(0, group)
 
 
 def _widened(boxes: Array, least: int) -> Array:

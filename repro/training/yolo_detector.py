@@ -64,8 +64,9 @@ class YoloDetector(Detector):
         predicted = decode(sides, candidates.anchor)
         matched, target = assign(candidates, predicted, own_score.sigmoid(), images * anchor_count)
 
+        pairs = BoxPairs(predicted, candidates.box.contiguous(), image_size, matched)
         terms = {
-            "box": self.box_loss(BoxPairs(predicted, candidates.box, image_size, matched)) @ target,
+            "box": self.box_loss(pairs) @ target,
             # Binary cross-entropy is softplus(x) − t·x, and t is 0 but at the matched pairs.
             "class": F.softplus(scores).sum() - own_score @ target,
             "dfl": _distribution_focal_loss(sides, candidates) @ target,
