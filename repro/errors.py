@@ -1,5 +1,6 @@
 """The errors that a user is meant to read."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -22,12 +23,16 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     return f"{message} Choose from: {', '.join(choices)}." if choices else message
 
 
-def require_extra(extra: str, *modules: str) -> None:
+def require_extra(extra: str, *modules: str, then: str = "") -> None:
     """Stop with the install command if an optional library is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
+        from importlib.metadata import requires
+
+        # By their own names, since `.[extra]` works only for those who have a clone.
+        parts = (line.partition(";") for line in requires("uav-repro") or [])
+        wanted = [f'"{name}"' for name, _, marker in parts if extra in re.findall(r"\w+", marker)]
         raise InputError(
-            f"this needs {' and '.join(missing)}. In repro's source folder, run: "
-            f'pip install ".[{extra}]"'
+            f"this needs {' and '.join(missing)}. Run: pip install {' '.join(wanted)}{then}"
         )
 
 

@@ -54,6 +54,15 @@ def test_one_module_imports_ultralytics():
     }
 
 
+def test_nothing_that_predicts_or_scores_can_read_a_clock():
+    timed = {path.as_posix() for path, name in imports() if name[0] in ("time", "datetime")}
+    below = ("training/", "models/", "scoring/")
+    assert {path for path in timed if path.startswith(below)} == {
+        "training/machine",  # for benchmarks
+        "training/trainer",  # for the record
+    }
+
+
 def test_importing_ultralytics_leaves_no_trace_and_opens_no_connection(tmp_path):
     script = """
 import os, sys, cv2, torch

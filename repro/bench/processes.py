@@ -14,6 +14,7 @@ from repro.bench.setting import Setting
 from repro.bench.stock_side import as_stock_model
 from repro.bench.timing import Finished, Timing, in_turns, process
 from repro.data.dataset import INDEX
+from repro.data.images import cores
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
 from repro.results.store import RunFolder, Store
@@ -130,7 +131,7 @@ def _our_training(
     store(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
     recipe = {"dataset": dataset.name, "rows": {network: setting.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
-    devices = ",".join([setting.device_name] * min(runs, os.cpu_count() or 1))
+    devices = ",".join([setting.device_name] * min(runs, cores()))
     finished = process(
         "repro", "run", "bench.yaml", "--seeds", runs, "--device", devices, home=home
     )

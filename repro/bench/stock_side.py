@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from repro.data.images import cores
 from repro.models.stock import peer
 from repro.models.yolo import YOLOv8
 from repro.recipes.design import ModelSpec
@@ -48,7 +48,7 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
     arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
     # Asking for float16 would make it download a model to check that with.
-    arguments |= {"compile": on_gpu, "amp": on_gpu and "bf16", "workers": os.cpu_count()}
+    arguments |= {"compile": on_gpu, "amp": on_gpu and "bf16", "workers": cores()}
     trainer = peer("models.yolo.detect.DetectionTrainer")(overrides=arguments)
     if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -70,9 +69,14 @@ def _lacks_end_marker(content: bytes) -> bool:
     )
 
 
+def cores() -> int:
+    """How many this process may use: in a container or a Slurm job, fewer than the machine has."""
+    return cv2.getNumberOfCPUs()
+
+
 def in_threads(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map` on every core, with only a few results in memory at a time."""
-    threads = min(os.cpu_count() or 1, 16)
+    threads = min(cores(), 16)
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
         for job in jobs:

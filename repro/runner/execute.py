@@ -37,6 +37,7 @@ def execute(home: Path, folders: list[RunFolder], devices: list[str], threads: i
     ids = [folder.id for folder in folders if not folder.done]
     if not ids:
         return
+    from repro.data.images import cores
     from repro.runner.preflight import preflight
     from repro.runner.worker import work
     from repro.training.machine import pick_device
@@ -46,7 +47,7 @@ def execute(home: Path, folders: list[RunFolder], devices: list[str], threads: i
     if len(devices) == 1:
         work(home, ids, devices[0], threads)
         return
-    threads = threads or max((os.cpu_count() or 1) // len(devices), 1)
+    threads = threads or max(cores() // len(devices), 1)
     spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     workers = [spawn.Process(target=_serve, args=(home, ids, name, threads)) for name in devices]
     try:

@@ -1,6 +1,7 @@
 """One step of learning: the gradient, the optimizer, and the moving average of the weights."""
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -32,7 +33,7 @@ class Learner:
         self.steps = self.updates = self.steps_since_update = 0
         self._parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         self._floats = [_floats(self.average), _floats(detector)]
-        self._unchecked: tuple[Batch, dict[str, Tensor]] | None = None
+        self._check: Callable[[], None] = lambda: None
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """Learn from a batch, and return the terms of its loss."""
@@ -42,7 +43,7 @@ class Learner:
         self.check()
         terms = self.loss(batch.images, targets)
         detached = {name: term.detach().clone() for name, term in terms.items()}
-        self._unchecked = batch, detached
+        self._check = self._checker(batch, detached)
         # The scaler keeps a bad step from the weights, so the host can look a step later, and
         # prepare the next batch meanwhile.
         if not self.mixed_precision:
@@ -58,9 +59,21 @@ class Learner:
 
     def check(self) -> None:
         """Stop if the last loss was not finite."""
-        unchecked, self._unchecked = self._unchecked, None
-        if unchecked and not total_of(unchecked[1]).isfinite():
-            raise not_finite(self.detector, *unchecked, self.mixed_precision)
+        check, self._check = self._check, lambda: None
+        check()
+
+    def _checker(self, batch: Batch, terms: dict[str, Tensor]) -> Callable[[], None]:
+        """It waits only for this loss, and so never leaves the device without work."""
+        finite = total_of(terms).isfinite().to("cpu", non_blocking=True)
+        arrived = torch.get_device_module(self.device).Event()
+        arrived.record()
+
+        def check() -> None:
+            arrived.synchronize()
+            if not finite:
+                raise not_finite(self.detector, batch, terms, self.mixed_precision)
+
+        return check
 
     def _update(self, pace: Pace) -> None:
         rates = (pace.rate, pace.rate, pace.bias_rate)

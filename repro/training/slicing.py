@@ -1,11 +1,9 @@
 """Tiled inference through SAHI (Akyon et al., 2022), for objects that shrinking would lose."""
 
-from importlib.util import find_spec
-
 import numpy as np
 
 from repro.arrays import Array, corners
-from repro.errors import InputError
+from repro.errors import require_extra
 from repro.training.prediction import Predictor
 
 OVERLAP = 0.2  # of neighbouring tiles
@@ -16,11 +14,8 @@ class Sliced:
     """Looks at the whole image, and at tiles of the network's size at full resolution."""
 
     def __init__(self, predictor: Predictor) -> None:
-        if not (find_spec("sahi") and find_spec("shapely")):
-            raise InputError(
-                "--slice needs SAHI. In repro's source folder, run: "
-                'pip install ".[slice]" && pip install --no-deps "sahi>=0.12.8,<0.13"'
-            )
+        without_its_opencv = ' && pip install --no-deps "sahi>=0.12.8,<0.13"'
+        require_extra("slice", "sahi", "shapely", then=without_its_opencv)
         self.predictor = predictor
 
     def __call__(self, images: list[Array]) -> list[Array]:

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from repro.api import load
 from repro.cli.app import app
 from repro.data.images import read_image
 from repro.results.store import Store
+from repro.training.learner import Learner
 from tests.support import QUICK, write, write_visdrone
 
 TRAINED = ("run", "table6", "--rows", "bifpn", "--smoke")
@@ -132,6 +134,54 @@ def test_a_run_is_scored_on_another_split_and_keeps_its_scores_without_weights(t
     repro("remove", "bifpn", "--weights")
     assert "end of the curve" in repro("score", "bifpn", "--explain", "--plot", "curves.png").out
     assert "no weights" in repro("predict", "bifpn", "curves.png", status=2).err
+
+
+def test_a_score_names_its_split_protocol_threshold_and_cap(trained, repro):
+    recorded = trained.result.scores["best"]["ultralytics-8.0"]
+    shown = repro("score", trained.id).out
+    assert "images of smoke val (generated scenes)" in shown
+    line = next(line for line in shown.splitlines() if line.startswith("ultralytics-8.0"))
+    assert line.split()[-3:] == [f"{recorded.threshold:.3f}", "300", str(recorded.images_at_cap)]
+    assert re.search(r"Scored on val .* under coco", repro("report", "--protocol", "coco").out)
+
+
+def test_what_is_recorded_is_what_ran(repro, home, monkeypatch):
+    seen, update = [], Learner._update
+
+    def watched(learner, pace):
+        update(learner, pace)
+        group = learner.optimizer.param_groups[0]
+        seen.append((type(learner.optimizer).__name__, group["lr"], group["betas"][0]))
+
+    monkeypatch.setattr(Learner, "_update", watched)
+    asked = {"optimizer": "adam", "lr0": 0.0007, "momentum": 0.85, "warmup_epochs": 0, "epochs": 1}
+    asked |= {"batch": 50, "nominal_batch": 50, "imgsz": 64}
+    load("table6").run(rows=["baseline"], smoke=True, changes=asked)
+    (folder,) = Store(home)
+    assert folder.run.spec.settings.model_dump(include=set(asked)) == asked
+    assert seen == [("Adam", 0.0007, 0.85)] * 3  # 128 images in batches of 50
+    assert [epoch.lr for epoch in folder.history] == [0.0007]
+
+
+def test_rows_that_take_unequal_shares_of_their_weights_are_flagged(trained, repro):
+    options = ("--set", f"init={trained.id}", "--set", "epochs=1", "--set", "imgsz=64")
+    shown = repro("run", "table6", "--rows", "baseline,bifpn", "--smoke", *options).out
+    assert re.search(r"do not start equally.* baseline \d\d%, bifpn 100%", shown)
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "said"),
+    [
+        ("onnx", "export bifpn --format onnx --out m.onnx", '"onnx>=1.18" "onnxruntime>=1.22"'),
+        ("sahi", "score bifpn --slice", '"shapely>=2" "tqdm" && pip install --no-deps "sahi'),
+        ("submitit", "run table6 --smoke --executor slurm", '"submitit>=1.5.4"'),
+    ],
+)
+def test_a_missing_extra_gives_its_install_command(
+    module, arguments, said, trained, repro, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"Run: pip install {said}" in repro(*arguments.split(), status=2).err
 
 
 def test_a_run_can_start_from_another(trained, repro):

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -100,6 +103,15 @@ def test_images_shared_between_splits_are_reported(home, repro):
 def test_a_name_cannot_leave_the_workspace_or_pose_as_published(name, home):
     with pytest.raises(InputError, match="name"):
         own.add(home, name, write_visdrone(home / "source"))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_only_the_cores_that_were_granted_are_counted():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "from repro.data.images import cores; print(cores())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
 
 def test_generated_scenes_are_the_same_every_time(home, smoke):

@@ -105,6 +105,16 @@ def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
         run.epoch()
 
 
+def test_losses_are_float32_in_mixed_precision(smoke):
+    detector, batch = build_detector(design("loss=wiou-v3"), 10), generated_batch(smoke, 64)
+    seen = []
+    detector.box_loss.register_forward_hook(lambda _, given, loss: seen.extend([given[0], loss]))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert detector.network.logits(batch.images).sides.dtype == torch.bfloat16
+        terms = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
+    assert {one.dtype for one in (seen[0].predicted, seen[1], *terms.values())} == {torch.float32}
+
+
 @pytest.mark.parametrize(
     "name", ["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"]
 )
