@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from repro.errors import InputError, WorkError
+from repro.progress import counted
 from repro.recipes import catalog
 from repro.recipes.design import anchored, change, layered
 from repro.recipes.recipe import Conditions, ProtocolName, Recipe
@@ -48,9 +49,7 @@ class Study:
         spin_briefly()
         execute(self.home, folders, parse_devices(device), threads=None)
         if failed := [folder for folder in folders if not folder.done]:
-            raise WorkError(
-                f"{len(failed)} runs failed. The first one's log is {failed[0].log_file}"
-            )
+            raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
         return _frame(tables_of(self.home, recipes, jobs[0].requests))
 
     def results(

@@ -24,6 +24,11 @@ def notice(text: str, style: str | None = None) -> None:
     messages.print(text, style=style, soft_wrap=True)
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 epoch" and "1,200 epochs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     """A length of time, in the unit that suits it."""
     if seconds < 120:

@@ -3,12 +3,41 @@ import shlex
 import shutil
 
 import pytest
+import typer
 
+from repro.cli.app import app
 from repro.recipes.design import SECTIONS
 from repro.workspace import BUNDLED
 from tests.support import write
 
 DOCS = BUNDLED / "docs"
+PAGES = [BUNDLED / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def commands_on(page):
+    """The arguments of each `repro` command in a page's examples."""
+    lines = re.findall(r"^repro (.*)", page.read_text().replace("\\\n", ""), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "arguments", [one for page in PAGES for one in commands_on(page)], ids=" ".join
+)
+def test_every_documented_command_parses(arguments):
+    command, rest = typer.main.get_command(app), arguments
+    while hasattr(command, "commands"):
+        command, rest = command.commands[rest[0]], rest[1:]
+    assert command.make_context("repro", rest).args == []
+
+
+def test_the_statistics_page_works_as_written(real_data, home, repro):
+    for name, source in {"ciou": "ciou", "wiou": "wiou", "seed0": "eiou", "seed1": "wiou"}.items():
+        for file in (real_data / "ultralytics-runs" / f"baseline_{source}").iterdir():
+            text = re.sub(r"\bseed: \d+", f"seed: {int(name == 'seed1')}", file.read_text())
+            write(home / "runs/detect" / name / file.name, text)
+    for arguments in commands_on(DOCS / "statistics.md"):
+        shown = repro(*arguments, status=int("--check" in arguments)).out
+    assert re.search(r"^mine .* 2 *$", shown, re.M)
 
 
 def test_the_tutorial_works_as_written(smoke, home, repro):
@@ -32,6 +61,6 @@ def test_every_key_is_documented(key):
 
 
 def test_every_link_leads_somewhere():
-    for page in [BUNDLED / "README.md", *DOCS.glob("*.md")]:
+    for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)

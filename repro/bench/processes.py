@@ -17,6 +17,7 @@ from repro.data.dataset import INDEX
 from repro.data.images import cores
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
+from repro.progress import counted
 from repro.results.store import RunFolder, Store
 from repro.runner.trained import load_detector, trained_on
 from repro.schema import store
@@ -70,9 +71,8 @@ def training(setting: Setting, network: str) -> list[Timing]:
     ours, (folder, *_) = _our_training(setting, network)
     stock = _stock_training(setting, network, seed=0)
     spent, stock_spent = folder.result.seconds, json.loads(stock.output.splitlines()[-1])
-    timings = [
-        Timing(f"whole process, {setting.epochs} epochs", "s", ours.seconds, stock.seconds, network)
-    ]
+    whole = f"whole process, {counted(setting.epochs, 'epoch')}"
+    timings = [Timing(whole, "s", ours.seconds, stock.seconds, network)]
     timings += [
         Timing(f"last epoch's {part}", "s", spent[f"last_{part}"], stock_spent[part], network)
         for part in ("training", "validation")

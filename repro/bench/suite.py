@@ -10,7 +10,7 @@ from repro.bench import pieces, processes
 from repro.bench.setting import NETWORKS, Setting
 from repro.bench.timing import Timing
 from repro.errors import InputError, unknown
-from repro.progress import notice
+from repro.progress import counted, notice
 from repro.training.machine import hardware
 
 
@@ -52,6 +52,6 @@ def describe(setting: Setting) -> str:
     return (
         f"{data.name} ({data.train_images:,} training and {data.val_images:,} validation images"
         f"{caveat}) at {setting.imgsz} pixels, on {hardware(setting.device)} with "
-        f"{torch.get_num_threads()} threads; torch {version('torch')}, ultralytics "
+        f"{counted(torch.get_num_threads(), 'thread')}; torch {version('torch')}, ultralytics "
         f"{version('ultralytics-opencv-headless')}."
     )

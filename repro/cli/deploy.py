@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from repro.cli.options import Device, Run, Slice, WhichEpoch, one_device
 from repro.errors import InputError
+from repro.progress import counted
 from repro.report.terminal import say
 from repro.results.store import Store
 from repro.workspace import workspace
@@ -37,7 +38,7 @@ def predict(
     out = out or fresh_folder(workspace() / "predictions", folder.id)
     finder = trained.finder(folder, checkpoint, one_device(device), sliced, min_score=min_score)
     frames, found = predict_media(finder, classes, media, out)
-    say(f"Found {found:,} objects in {frames:,} images. Wrote {out}")
+    say(f"Found {counted(found, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
 def export(

@@ -11,7 +11,7 @@ from repro.data.dataset import Dataset
 from repro.data.library import open_dataset
 from repro.data.split import Split
 from repro.errors import InputError
-from repro.progress import notice
+from repro.progress import counted, notice
 from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
 from repro.report.terminal import say, show
 from repro.results.store import Store
@@ -118,7 +118,8 @@ def _present(
             }
         options.print_json(document)
         return
-    say(f"{len(found):,} detections on the {len(labels):,} images of {subject}\n", "bold")
+    sizes = f"{counted(len(found), 'detection')} on the {counted(len(labels), 'image')}"
+    say(f"{sizes} of {subject}\n", "bold")
     for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
         show(sheet)
     if gaps:

@@ -12,7 +12,7 @@ from repro.arrays import bounds, sized
 from repro.data.dataset import Dataset
 from repro.data.split import Kind, Split
 from repro.files import building, require_space
-from repro.progress import notice, track
+from repro.progress import counted, notice, track
 
 
 def export(dataset: Dataset, layout: str, out: Path) -> None:
@@ -31,7 +31,9 @@ def export(dataset: Dataset, layout: str, out: Path) -> None:
                 shutil.copyfile(split.path(index), images / split.path(index).name)
             written = _WRITERS[layout](split, folder)
             if left_out := len(split.kind) - written:
-                notice(f"{split.name}: {left_out:,} rows have no place in {layout}; left out.")
+                notice(
+                    f"{split.name}: left out {counted(left_out, 'row')} that {layout} cannot hold."
+                )
         if layout == "yolo":
             _write_description(dataset, folder)
 

@@ -8,6 +8,7 @@ import numpy as np
 from repro.arrays import Array
 from repro.errors import InputError
 from repro.files import decode
+from repro.progress import counted
 
 MAX_COORDINATE = 1e6
 
@@ -52,8 +53,9 @@ def read_rows(content: bytes, origin: object, counts: Collection[int], form: str
         if len(row) != width:
             if width or len(row) not in counts:
                 above = f", where the lines above have {width}" if width else ""
+                found = counted(len(row), "field")
                 raise InputError(
-                    f"{origin}, line {number}: found {len(row)} fields{above}. A row is: {form}."
+                    f"{origin}, line {number}: found {found}{above}. A row is: {form}."
                 )
             width = len(row)
         fields += row

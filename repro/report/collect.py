@@ -7,7 +7,7 @@ from pathlib import Path
 
 from repro.data.dataset import DataUsed
 from repro.errors import InputError
-from repro.progress import notice
+from repro.progress import counted, notice
 from repro.recipes import catalog
 from repro.recipes.design import assignments
 from repro.recipes.recipe import Claimed, Conditions, Recipe
@@ -167,7 +167,7 @@ def _departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[
         if any(old[key] != new[key] for old, new in zip(before, after, strict=True))
     }
     if changed.get("epochs", before[0]["epochs"]) < before[0]["epochs"]:
-        departures.append(f"short schedule: {changed.pop('epochs')} epochs")
+        departures.append(f"short schedule: {counted(changed.pop('epochs'), 'epoch')}")
     if changed:
         departures.append(
             ", ".join(f"{key}={Path(str(value)).name}" for key, value in changed.items())

@@ -49,9 +49,13 @@ def method(analysis: Analysis) -> list[str]:
     if any(line.spread("ap50") is not None for line in table.lines):
         notes[-1] += " ± is the standard deviation over seeds."
     if any((gain := analysis.gain(line)) and gain.interval for line in analysis.others):
+        intervals = (
+            f"Their 95% intervals hold together for all {analysis.comparisons} comparisons"
+            if analysis.comparisons > 1
+            else "The interval is at 95%"
+        )
         notes.append(
-            f"Gains are paired by seed. Their 95% intervals hold together for all "
-            f"{analysis.comparisons} comparisons, with noise of {analysis.fit().noise:.2f} AP50 "
+            f"Gains are paired by seed. {intervals}, with noise of {analysis.fit().noise:.2f} AP50 "
             "pooled over the table."
         )
     return notes + _machines(table) + _starts(table)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repro.errors import InputError, WorkError
-from repro.progress import bars, notice
+from repro.progress import bars, counted, notice
 from repro.results.store import RunFolder
 
 SPIN_COUNT = "GOMP_SPINCOUNT"  # how long torch's threads spin before they sleep
@@ -69,7 +69,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
     folders = [folder for folder in folders if not folder.done]
     epochs = [folder.run.spec.settings.epochs for folder in folders]
     with bars() as progress:
-        task = progress.add_task(f"{len(folders)} runs", total=sum(epochs))
+        task = progress.add_task(counted(len(folders), "run"), total=sum(epochs))
         while busy():
             done = (
                 total if folder.done else folder.epochs_done()
