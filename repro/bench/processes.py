@@ -73,10 +73,12 @@ def training(setting: Setting, network: str) -> list[Timing]:
     spent, stock_spent = folder.result.seconds, json.loads(stock.output.splitlines()[-1])
     whole = f"whole process, {counted(setting.epochs, 'epoch')}"
     timings = [Timing(whole, "s", ours.seconds, stock.seconds, network)]
-    timings += [
-        Timing(f"last epoch's {part}", "s", spent[f"last_{part}"], stock_spent[part], network)
-        for part in ("training", "validation")
-    ]
+    data = setting.dataset.for_training()
+    for part, images in {"training": data.train_images, "validation": data.val_images}.items():
+        took = spent[f"last_{part}"]
+        timings.append(
+            Timing(f"last epoch's {part}", "s", took, stock_spent[part], network, images / took)
+        )
     return [*timings, Timing("peak memory", "GB", ours.peak_gb, stock.peak_gb, network)]
 
 

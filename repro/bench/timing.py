@@ -33,6 +33,7 @@ class Timing:
     ours: float
     stock: float
     network: str = ""
+    images_per_second: float | None = None  # of our side
 
     def record(self) -> dict[str, Any]:
         return asdict(self) | {"ratio": self.stock / self.ours}

@@ -89,12 +89,14 @@ def bench(
     if as_json:
         print_json([timing.record() | {"setting": describe(setting)} for timing in timings])
         return
+    rates = [timing.images_per_second for timing in timings]
     columns = [
         Column("Part", [timing.part for timing in timings], text=True),
         Column("Network", [timing.network for timing in timings], text=True),
         Column("repro", [f"{timing.ours:,.2f} {timing.unit}" for timing in timings]),
         Column("stock", [f"{timing.stock:,.2f} {timing.unit}" for timing in timings]),
         Column("Ratio", [f"{timing.stock / timing.ours:.2f}x" for timing in timings]),
+        Column("Our images/s", [f"{rate:,.1f}" if rate else "" for rate in rates]),
     ]
     show(Sheet.of_filled(columns))
     say(describe(setting), "dim")

@@ -22,5 +22,7 @@ def test_every_part_times_both_sides_and_leaves_nothing(repro, home):
     timings = json.loads(repro("bench", *parts, *options, "--networks", "bifpn-c3ghost").out)
     assert len(timings) == 9
     assert all(timing["ours"] > 0 and timing["stock"] > 0 for timing in timings)
+    epoch = next(timing for timing in timings if timing["part"] == "last epoch's training")
+    assert epoch["images_per_second"] == 4 / epoch["ours"]
     assert sorted(path.name for path in home.iterdir()) == ["datasets", "source"]
     assert "Did you mean 'cache'" in repro("bench", "cahce", *options, status=2).err
