@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
+from rich.control import Control
 from rich.progress import (
     BarColumn,
     Progress,
@@ -12,15 +13,18 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+from rich.segment import ControlType
 
 Item = TypeVar("Item")
 
 # Markup is off, so that names which users typed stay text.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_CLEAR_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
 
 
 def notice(text: str, style: str | None = None) -> None:
     """Tell the user something, unwrapped so that commands and paths can be copied."""
+    messages.control(_CLEAR_LINE)  # a worker's parent may have its bar there
     messages.print(text, style=style, soft_wrap=True)
 
 
@@ -50,7 +54,7 @@ def bars(*extra: ProgressColumn) -> Progress:
         *extra,
         console=messages,
         transient=True,
-        disable=not messages.is_terminal,
+        disable=not messages.is_interactive,
         redirect_stdout=False,
         speed_estimate_period=3600,  # long enough to take in the pauses for validation
     )

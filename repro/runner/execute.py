@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repro.errors import InputError, WorkError
-from repro.progress import bars, counted, notice
+from repro.progress import bars, counted, messages, notice
 from repro.results.store import RunFolder
 
 SPIN_COUNT = "GOMP_SPINCOUNT"  # how long torch's threads spin before they sleep
@@ -81,7 +81,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
 
 def _serve(home: Path, ids: list[str], device: str, threads: int) -> None:
     """A worker process. The parent draws the bar, and decides what Ctrl-C means."""
-    os.environ["TTY_COMPATIBLE"] = "0"
+    messages.is_interactive = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from repro.runner.worker import work
 

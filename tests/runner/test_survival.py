@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import re
 import signal
 import time
 
@@ -89,6 +90,16 @@ def failing_after(monkeypatch, owner, name, calls, error):
         return real(*arguments, **options)
 
     monkeypatch.setattr(owner, name, stand_in)
+
+
+def test_workers_lines_do_not_run_into_the_bar(tmp_path, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    arguments = ("run", "table6", "--rows", "baseline,bifpn", *QUICK, "--device", "cpu,cpu")
+    written = finish(start(tmp_path, *arguments))
+    assert "2 runs" in written
+    assert "All runs" not in written
+    assert len(re.findall(r"\x1b\[2K\w+, seed 0: AP50", written)) == 2
 
 
 def test_a_full_disk_keeps_what_was_there_and_a_damaged_state_falls_back(repro, home, monkeypatch):
