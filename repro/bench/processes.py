@@ -109,7 +109,7 @@ def prediction(setting: Setting) -> list[Timing]:
         lambda: _stock(setting.scratch, "predict", **arguments).seconds,
         setting.rounds,
     )
-    return [Timing("prediction", "s", *times, folder.row)]
+    return [Timing(f"prediction at {arguments['imgsz']} pixels", "s", *times, folder.row)]
 
 
 def _our_training(
