@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from repro.results.store import RunFolder
 from repro.runner.execute import watch
 
 MOST_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch
-_SECONDS_BETWEEN_POLLS = 5
+_SECONDS_BETWEEN_POLLS = 10
 
 
 @dataclass(frozen=True)
@@ -59,20 +60,23 @@ def sbatch_options(texts: list[str]) -> dict[str, str]:
 def submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> None:
     """Submit a job for each unfinished run, and wait for them. They outlive this command."""
     waiting = [folder for folder in folders if folder.state() not in ("done", "running")]
-    jobs = _submit(home, waiting, resources, threads) if waiting else []
-    watch(
-        folders,
-        lambda: (
-            any(not job.done() for job in jobs)
-            or any(folder.state() == "running" for folder in folders)
-        ),
-        _SECONDS_BETWEEN_POLLS,
-    )
+    if waiting:
+        array = _submit(home, waiting, resources, threads)
+        watch(folders, lambda: _queued(array), _SECONDS_BETWEEN_POLLS)
+    # Those that another command is training.
+    watch(folders, lambda: any(one.state() == "running" for one in folders), _SECONDS_BETWEEN_POLLS)
 
 
-def _submit(
-    home: Path, folders: list[RunFolder], resources: Resources, threads: int | None
-) -> list[Any]:
+def _queued(array: str) -> bool:
+    """Submitit asks the accounting, and where a cluster has none it never sees a job die."""
+    asked = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
+    if asked.returncode:  # the job is forgotten, or else the controller is away for now
+        return "Invalid job id" not in asked.stderr
+    return bool(asked.stdout.strip())
+
+
+def _submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> str:
+    """Returns the id of the job array."""
     require_extra("slurm", "submitit")
     if not (resources.partition or "").isprintable():
         raise InputError("--partition must be one line of text.")
@@ -109,4 +113,4 @@ def _submit(
     array = jobs[0].job_id.partition("_")[0]
     notice(f"Submitted job {array}, with logs in {logs}.")
     notice(f"It goes on if you stop this command. `scancel {array}` ends it.")
-    return jobs
+    return array

@@ -67,16 +67,21 @@ def test_a_table_runs_through_slurm_and_a_preempted_job_requeues_and_resumes(clu
     job = min(slurm("squeue", "-h", "-r", "-o", "%i").split())
     slurm("scancel", "--signal=USR2", job)  # what Slurm sends before it pre-empts a job
 
-    def restarted():
-        slurm(
-            "scontrol", "update", f"JobId={job}", "StartTime=now"
-        )  # skip the wait after a requeue
-        return "Resuming" in first()[0].log_file.read_text()
-
-    wait_for(restarted, process)
+    # Shorten the wait after a requeue. Slurm refuses a restart within the second of the stop.
+    wait_for(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n", process)
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+3")
+    wait_for(lambda: "Resuming" in first()[0].log_file.read_text(), process)
     finish(process)
     assert [folder.state() for folder in Store(tmp_path)] == ["done", "done"]
     assert [epoch.epoch for epoch in first()[0].history] == list(range(1, 9))
+
+
+def test_the_command_ends_when_its_jobs_are_cancelled(cluster, tmp_path):
+    command = ("run", "table6", "--rows", "bifpn", *QUICK, "--executor", "slurm", "--gpus", 0)
+    process = start(tmp_path, *command, "--cpus", 1, "--sbatch", "begin=now+3600")
+    wait_for(lambda: slurm("squeue", "-h"), process)
+    slurm("scancel", "--me")
+    assert "not every run finished" in finish(process, status=1)
 
 
 def test_options_cannot_add_lines_to_the_batch_script(repro):
