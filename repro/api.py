@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 
-from repro.errors import InputError, WorkError
+from repro.errors import InputError, WorkError, unknown
 from repro.progress import counted
 from repro.recipes import catalog
 from repro.recipes.design import anchored, change, layered
@@ -15,7 +16,7 @@ from repro.report.collect import Collector, tables_of
 from repro.report.records import records
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
-from repro.results.records import Checkpoint
+from repro.results.records import Checkpoint, StepChoice
 from repro.results.store import Store
 from repro.runner.execute import execute, parse_devices, spin_briefly
 from repro.runner.plan import plan, register
@@ -39,15 +40,18 @@ class Study:
         smoke: bool = False,
         changes: Mapping[str, object] | None = None,
         device: str = "auto",
+        step: StepChoice = "auto",
     ) -> pd.DataFrame:
         """As `repro run`, with `changes` for `--set`. Returns the table under this setting."""
+        if step not in get_args(StepChoice):
+            raise InputError(unknown("step", step, get_args(StepChoice)))
         layers = [change(key, value) for key, value in (changes or {}).items()]
         conditions = Conditions(smoke=smoke, changes=anchored(layered(*layers).stated(), Path()))
         recipes = {self.name: self.recipe}
         jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
         folders = register(Store(self.home), jobs)
         spin_briefly()
-        execute(self.home, folders, parse_devices(device), threads=None)
+        execute(self.home, folders, parse_devices(device), threads=None, step=step)
         if failed := [folder for folder in folders if not folder.done]:
             raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
         return _frame(tables_of(self.home, recipes, jobs[0].requests))

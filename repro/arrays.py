@@ -18,6 +18,11 @@ def places(counts: Array) -> Array:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
+def starts_of(counts: Array) -> Array:
+    """Where each group of these sizes starts, followed by the end of the last."""
+    return np.concatenate([[0], np.cumsum(counts)])
+
+
 def bounds(group: Array, groups: int) -> Array:
     """Where each group starts in sorted ids, followed by the end of the last."""
     return np.searchsorted(group, np.arange(groups + 1))

@@ -36,6 +36,17 @@ def require_extra(extra: str, *modules: str, then: str = "") -> None:
         )
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of a GPU's. Torch's allocator, the driver, cuBLAS and cuDNN each say it in their own way."""
+    pattern = r"CUDA out of memory|CUDA error: out of memory|_STATUS_\w*ALLOC\w*_FAILED"
+    return re.search(pattern, str(error)) is not None
+
+
+def first_line(error: BaseException) -> str:
+    """An error's kind, and the start of a message that may run to pages."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
 def some_of(names: Sequence[object], most: int = 3) -> str:
     """List the first few names, and count the rest."""
     shown = ", ".join(map(str, names[:most]))

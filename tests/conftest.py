@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -38,6 +39,26 @@ def smoke(tmp_path_factory):
 def crowded(visdrone):
     """VisDrone's training images, at a size of the test's choosing."""
     return lambda imgsz: scaled_images(visdrone.split("train"), imgsz, visdrone.cache_folder)
+
+
+@pytest.fixture
+def card():
+    """A simulated GPU of 12 GB, on which the CUDA branches run."""
+    from tests.cuda.driver import CAN_SIMULATE, simulated_cuda
+
+    if not CAN_SIMULATE:
+        pytest.skip("the simulated GPU needs Linux, a CUDA build of torch, and no real GPU")
+    with simulated_cuda() as simulated:
+        yield simulated
+
+
+@pytest.fixture
+def gpu_trainer(card, smoke, monkeypatch):
+    """Makes small runs there. Eager steps pad as a graph does, so that both round sums alike."""
+    from tests.cuda.runs import YoloDetector, padded_targets, small_trainer
+
+    monkeypatch.setattr(YoloDetector, "targets", padded_targets)
+    return partial(small_trainer, smoke)
 
 
 @pytest.fixture

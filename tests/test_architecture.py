@@ -14,6 +14,7 @@ LAYERS = [
     {"bench"},
     {"runner", "report"},
     {"training"},
+    {"devices"},
     {"models", "results"},
     {"scoring"},
     {"data", "recipes"},
@@ -56,9 +57,9 @@ def test_one_module_imports_ultralytics():
 
 def test_nothing_that_predicts_or_scores_can_read_a_clock():
     timed = {path.as_posix() for path, name in imports() if name[0] in ("time", "datetime")}
-    below = ("training/", "models/", "scoring/")
+    below = ("training/", "devices/", "models/", "scoring/")
     assert {path for path in timed if path.startswith(below)} == {
-        "training/machine",  # for benchmarks
+        "devices/timing",  # for benchmarks, and to judge whether compiling will pay
         "training/trainer",  # for the record
     }
 

@@ -13,6 +13,7 @@ from repro.bench.setting import Setting
 from repro.bench.stock_scoring import stock_ap
 from repro.bench.timing import Timing, Work, apart, in_turns
 from repro.data.split import Split
+from repro.errors import WorkError
 from repro.models.stock import peer
 from repro.models.yolo import BINS, YOLOv8, anchors, decode
 from repro.scoring import text_results
@@ -21,17 +22,15 @@ from repro.scoring.score import score
 from repro.training.assigner import TOP, assign, list_candidates
 from repro.training.augment import Augmenter
 from repro.training.batch import Batch, Labels
-from repro.training.detectors import build_detector
 from repro.training.draws import Draws, draw_epoch
-from repro.training.learner import Learner
 from repro.training.pixels import Pixels
-from repro.training.schedule import Schedule
+from repro.training.trainer import Trainer
 
 Side = Callable[[Setting, str], Work]  # gets ready, in that side's process, what is to be timed
 
 
 def augmentation(setting: Setting) -> list[Timing]:
-    """One batch, up to float images on the device. Stock has one worker here."""
+    """One batch, from the host to float images on the device. Stock has one worker here."""
     return _compare("augmentation of a batch", _our_augmentation, _stock_augmentation, setting)
 
 
@@ -117,11 +116,16 @@ def _to_assign(setting: Setting, network: str) -> tuple[Labels, list[int], Tenso
 
 
 def _our_step(setting: Setting, network: str) -> Work:
-    spec = setting.spec(network)
-    detector = build_detector(spec, len(setting.dataset.index.classes))
+    spec, images = setting.spec(network), setting.training_images
     every_step = spec.settings.model_copy(update={"nominal_batch": spec.settings.batch})
-    learner = Learner(detector, Schedule(every_step, steps_per_epoch=1000), setting.device)
-    return partial(learner.step, _first_batch(setting, network))
+    spec = spec.model_copy(update={"settings": every_step})
+    stepper = Trainer(spec, images, images, setting.device, step=setting.step).stepper
+    stepper.capture(steps_left=0)
+    if stepper.kind != setting.step:
+        raise WorkError(f"--step {setting.step} cannot be timed here. Choose another.")
+    if stepper.graph:  # which also augments, while stock is handed its batch
+        return partial(stepper.step, _first_draws(setting, network))
+    return partial(stepper.learner.step, _first_batch(setting, network))
 
 
 def _stock_step(setting: Setting, network: str) -> Work:

@@ -79,7 +79,13 @@ def training(setting: Setting, network: str) -> list[Timing]:
         timings.append(
             Timing(f"last epoch's {part}", "s", took, stock_spent[part], network, images / took)
         )
-    return [*timings, Timing("peak memory", "GB", ours.peak_gb, stock.peak_gb, network)]
+    if (gpu_gb := folder.result.peak_gpu_gb) is None:
+        return [*timings, Timing("peak memory", "GB", ours.peak_gb, stock.peak_gb, network)]
+    return [
+        *timings,
+        Timing("peak GPU memory", "GB", gpu_gb, stock_spent["peak_gpu_gb"], network),
+        Timing("peak host memory", "GB", ours.peak_gb, stock.peak_gb, network),
+    ]
 
 
 def table(setting: Setting, network: str) -> list[Timing]:
@@ -134,9 +140,8 @@ def _our_training(
     recipe = {"dataset": dataset.name, "rows": {network: setting.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
     devices = ",".join([setting.device_name] * min(runs, cores()))
-    finished = process(
-        "repro", "run", "bench.yaml", "--seeds", runs, "--device", devices, home=home
-    )
+    options = "--seeds", runs, "--device", devices, "--step", setting.step
+    finished = process("repro", "run", "bench.yaml", *options, home=home)
     shutil.rmtree(folder / "image-cache")
     return finished, list(Store(home))
 

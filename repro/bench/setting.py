@@ -9,8 +9,11 @@ import torch
 from repro.data.cache import ScaledImages, scaled_images
 from repro.data.dataset import Dataset
 from repro.data.export import export
+from repro.devices.choose import device_name
+from repro.devices.cuda_graph import can_compile
 from repro.recipes.design import Changes, layered
 from repro.recipes.run_spec import RunSpec, specify
+from repro.results.records import StepChoice, StepKind
 
 _PROPOSED = {"neck": "bifpn", "node": "c3ghost", "attention": "se", "pooling": "sppf-lska"}
 NETWORKS: dict[str, Changes] = {
@@ -19,6 +22,14 @@ NETWORKS: dict[str, Changes] = {
     "full-p2head": {"model": _PROPOSED | {"p2": "head"}},
     "yolov8s": {"model": {"scale": "s"}, "settings": {"batch": 4}},
 }
+
+
+def step_of_a_long_run(choice: StepChoice, device: torch.device) -> StepKind:
+    if device.type == "cpu":
+        return "eager"
+    if choice == "auto":
+        return "compiled" if can_compile(device) else "graph"
+    return choice
 
 
 @dataclass(frozen=True)
@@ -32,10 +43,11 @@ class Setting:
     rounds: int
     detections: Path | None = None
     run: str | None = None
+    step: StepKind = "eager"  # ours. Stock compiles if we do.
 
     @property
     def device_name(self) -> str:
-        return "cpu" if self.device.type == "cpu" else str(self.device.index)
+        return device_name(self.device)
 
     def spec(self, network: str) -> RunSpec:
         """So that both sides do the same: stock's assigner, and mosaic to the end."""
@@ -69,4 +81,5 @@ class Setting:
             "project": str(self.scratch / "stock"),
             "device": self.device_name,
             "seed": seed,
+            "compile": self.step == "compiled",
         }

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from repro.data.images import cores
+from repro.devices.memory import peak_gb
 from repro.models.stock import peer
 from repro.models.yolo import YOLOv8
 from repro.recipes.design import ModelSpec
@@ -47,16 +48,17 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
     spec, on_gpu = ModelSpec(**model), arguments["device"] != "cpu"
     arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
-    # Asking for float16 would make it download a model to check that with.
-    arguments |= {"compile": on_gpu, "amp": on_gpu and "bf16", "workers": cores()}
-    trainer = peer("models.yolo.detect.DetectionTrainer")(overrides=arguments)
+    arguments |= {"amp": on_gpu, "workers": cores()}
+    trainer_class = peer("models.yolo.detect.DetectionTrainer")
+    peer("engine.trainer").check_amp = lambda model: True  # its check of float16 downloads a model
+    trainer = trainer_class(overrides=arguments)
     if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
     return trainer
 
 
-def train(**arguments: Any) -> dict[str, float]:
-    """Returns the seconds that the last epoch took to train, and to validate."""
+def train(**arguments: Any) -> dict[str, float | None]:
+    """Returns the seconds that the last epoch took to train and to validate, and the GPU's peak."""
     trainer = _trainer(**arguments)
     moments: dict[str, float] = {}
 
@@ -72,12 +74,15 @@ def train(**arguments: Any) -> dict[str, float]:
     return {
         "training": last_epoch["on_train_epoch_end"] - last_epoch["on_train_epoch_start"],
         "validation": last_epoch["on_val_end"] - last_epoch["on_val_start"],
+        "peak_gpu_gb": peak_gb(trainer.device),
     }
 
 
 def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
     """The body of its training loop, on a batch of ours."""
     trainer, loaded = _trainer(**arguments), as_stock_batch(batch)
+    if trainer.device.type == "cuda":  # as its loader would
+        loaded = {name: tensor.pin_memory() for name, tensor in loaded.items()}
     trainer.args.cache, trainer.args.workers = False, 0  # no images will be asked for
     trainer._setup_train()
     trainer.model.train()
@@ -85,7 +90,7 @@ def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
     network = peer("utils.torch_utils.unwrap_model")(trainer.model)
 
     def step() -> None:
-        with torch.autocast(trainer.device.type, torch.bfloat16, enabled=trainer.amp):
+        with torch.autocast(trainer.device.type, enabled=trainer.amp):
             ready = trainer.preprocess_batch(dict(loaded))
             loss, _ = network.loss(ready, trainer.model(ready["img"]))
         trainer.scaler.scale(loss.sum()).backward()

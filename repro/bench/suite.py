@@ -9,9 +9,9 @@ import torch
 from repro.bench import pieces, processes
 from repro.bench.setting import NETWORKS, Setting
 from repro.bench.timing import Timing
+from repro.devices.describe import cpu_generation, hardware
 from repro.errors import InputError, unknown
 from repro.progress import counted, notice
-from repro.training.machine import hardware
 
 
 class Part(NamedTuple):
@@ -49,9 +49,10 @@ def run_suite(setting: Setting, parts: list[str] | None, networks: list[str]) ->
 def describe(setting: Setting) -> str:
     data = setting.dataset.for_training()
     caveat = f", {data.caveat}" if data.caveat else ""
+    how = f"--step {setting.step}" if setting.device.type == "cuda" else cpu_generation()
     return (
         f"{data.name} ({data.train_images:,} training and {data.val_images:,} validation images"
-        f"{caveat}) at {setting.imgsz} pixels, on {hardware(setting.device)} with "
+        f"{caveat}) at {setting.imgsz} pixels, on {hardware(setting.device)} ({how}) with "
         f"{counted(torch.get_num_threads(), 'thread')}; torch {version('torch')}, ultralytics "
         f"{version('ultralytics-opencv-headless')}."
     )

@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from repro.devices.timing import seconds
+from repro.devices.tuning import prepare
 from repro.errors import WorkError
 from repro.runner.execute import SPIN_COUNT
-from repro.training.machine import prepare, seconds
 
 Work = Callable[[], object]
 _work: Work  # of a process that `apart` started

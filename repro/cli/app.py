@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from repro.cli import data, deploy, measure, recipes, report, runs, score
-from repro.errors import InputError, WorkError
+from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.progress import notice
 from repro.runner.execute import spin_briefly
 
@@ -35,6 +35,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "predict": deploy.predict,
     "export": deploy.export,
     "bench": measure.bench,
+    "selftest": measure.selftest,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
@@ -74,5 +75,10 @@ def main(arguments: list[str] | None = None) -> None:
         notice(f"Error: {problem}.", "red")
         bad_path = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
         sys.exit(2 if error.errno in bad_path else 1)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        notice("Error: out of GPU memory. Free the GPU, or pass --device cpu.", "red")
+        sys.exit(1)
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -1,4 +1,4 @@
-"""`repro audit` and `repro bench`."""
+"""`repro audit`, `repro bench` and `repro selftest`."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli.options import Device, Json, names, one_device, print_json
-from repro.data.library import open_dataset
+from repro.data.library import SMOKE, open_dataset
+from repro.errors import WorkError
 from repro.recipes import catalog
 from repro.recipes.design import change
 from repro.report import audits
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
+from repro.results.records import StepChoice
 from repro.workspace import workspace
 
 
@@ -30,8 +32,8 @@ def audit(
     Example: repro audit table6 --latency
     """
     found, device = catalog.find(recipes or ["all"]), one_device(device)
+    from repro.devices.choose import pick_device
     from repro.runner.audit import audit
-    from repro.training.machine import pick_device
 
     entries = audit(found, pick_device(device) if latency else None)
     if as_json:
@@ -68,6 +70,12 @@ def bench(
     ] = None,
     run: Annotated[str | None, Option(help="A run to predict with, in place of a new one.")] = None,
     device: Device = "auto",
+    step: Annotated[
+        StepChoice,
+        Option(
+            help="On a GPU. auto compiles if it can, as a long run does; stock compiles if we do."
+        ),
+    ] = "auto",
     as_json: Json = False,
 ) -> None:
     """Time repro beside stock ultralytics, in turns, on this machine.
@@ -78,13 +86,16 @@ def bench(
     change("imgsz", imgsz)
     data = open_dataset(home, dataset)
     data.for_training()
-    from repro.bench.setting import Setting
+    from repro.bench.setting import Setting, step_of_a_long_run
     from repro.bench.suite import describe, run_suite
-    from repro.training.machine import pick_device
+    from repro.devices.choose import pick_device
 
     with TemporaryDirectory(prefix=".bench-", dir=home) as scratch:
         chosen = pick_device(device)
-        setting = Setting(home, Path(scratch), data, chosen, imgsz, epochs, rounds, detections, run)
+        kind = step_of_a_long_run(step, chosen)
+        setting = Setting(
+            home, Path(scratch), data, chosen, imgsz, epochs, rounds, detections, run, kind
+        )
         timings = run_suite(setting, parts, names(networks) or [])
     if as_json:
         print_json([timing.record() | {"setting": describe(setting)} for timing in timings])
@@ -100,3 +111,48 @@ def bench(
     ]
     show(Sheet.of_filled(columns))
     say(describe(setting), "dim")
+
+
+def selftest(
+    full: Annotated[
+        bool,
+        Option("--full", help="Also check the compiled step and the four other detectors."),
+    ] = False,
+    imgsz: Annotated[
+        int | None, Option(help="Of the step that is checked and timed: 640, or 320 on a CPU.")
+    ] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Check that this machine trains correctly, and time it. Needs no data, and leaves no files.
+
+    Example: repro selftest --device 0
+    """
+    device = one_device(device)
+    if imgsz is not None:
+        change("imgsz", imgsz)
+    from repro.bench.selftest import SelfTest
+    from repro.bench.setting import Setting
+    from repro.devices.choose import pick_device
+    from repro.devices.describe import machine_report
+    from repro.devices.tuning import prepare
+
+    prepare(chosen := pick_device(device))
+    imgsz = imgsz or (640 if chosen.type == "cuda" else 320)
+    machine, verdicts = machine_report(chosen), []
+    if not as_json:
+        say("\n".join(f"{name}: {value}" for name, value in machine.items()))
+    with TemporaryDirectory(prefix="repro-selftest-") as folder:
+        scratch = Path(folder)
+        setting = Setting(
+            scratch, scratch, open_dataset(scratch, SMOKE), chosen, imgsz, 1, rounds=7
+        )
+        for verdict in SelfTest(setting).run(full):  # printed as they come, in case one hangs
+            verdicts.append(verdict)
+            if not as_json:
+                mark, style = ("ok    ", None) if verdict.passed else ("FAILED", "red")
+                say(f"{mark} {verdict.check} ({verdict.seconds:.0f} s): {verdict.detail}", style)
+    if as_json:
+        print_json({"machine": machine, "checks": [verdict._asdict() for verdict in verdicts]})
+    if failed := [verdict.check for verdict in verdicts if not verdict.passed]:
+        raise WorkError(f"these checks failed: {', '.join(failed)}.")

@@ -6,12 +6,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 from repro.errors import InputError, unknown
-from repro.results.records import Checkpoint
+from repro.results.records import Checkpoint, StepChoice
 from repro.runner.execute import parse_devices
 from repro.scoring.protocols import PROTOCOLS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, or a GPU's number.")]
+Step = Annotated[
+    StepChoice,
+    Option(
+        help="How a GPU takes a training step: as a CUDA graph, compiled inside one, or eagerly. "
+        "auto compiles only runs that are long enough to repay it."
+    ),
+]
 Run = Annotated[str, Argument(help="A run's id, the start of it, or its row's name.")]
 WhichEpoch = Annotated[Checkpoint, Option("--checkpoint", help="Which epoch of a run.")]
 Slice = Annotated[

@@ -7,16 +7,17 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from repro.cli.options import Json, names, print_json
+from repro.cli.options import Json, Step, names, print_json
 from repro.errors import InputError, WorkError
-from repro.progress import duration, notice
+from repro.progress import notice
 from repro.recipes import catalog
 from repro.recipes.design import parse_assignments
 from repro.recipes.recipe import Conditions
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show, show_report
+from repro.results.records import StepChoice
 from repro.results.store import RunFolder, Store
-from repro.runner.execute import execute, parse_devices
+from repro.runner.execute import execute, parse_devices, workers_for
 from repro.runner.plan import Job, plan, register
 from repro.workspace import workspace
 
@@ -41,8 +42,9 @@ def run(
         Option(help="auto, cpu or a GPU's number. A list, 0,1 or 0,0, starts a worker for each."),
     ] = "auto",
     threads: Annotated[int | None, Option(min=1, max=1024, help="For each worker.")] = None,
+    step: Step = "auto",
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the plan, and estimate its time and disk.")
+        bool, Option("--dry-run", help="Show the plan, and estimate its time, disk and GPU memory.")
     ] = False,
     as_json: Json = False,
     executor: Annotated[Literal["local", "slurm"], Option(help="Where runs go.")] = "local",
@@ -65,7 +67,7 @@ def run(
         raise InputError("--partition, --memory and --sbatch go with --executor slurm.")
     jobs = plan(home, found, conditions, names(rows), seeds, dataset, data_may_be_missing=dry_run)
     if dry_run:
-        _show_plan(home, jobs, devices, threads, as_json)
+        _show_plan(home, jobs, devices, threads, step, as_json)
         return
 
     folders = register(Store(home), jobs)
@@ -77,9 +79,15 @@ def run(
 
             options = sbatch_options(sbatch or [])
             cards = 0 if devices == ["cpu"] else gpus
-            submit(home, folders, Resources(partition, time, cards, cpus, memory, options), threads)
+            submit(
+                home,
+                folders,
+                Resources(partition, time, cards, cpus, memory, options),
+                threads,
+                step,
+            )
         else:
-            execute(home, folders, devices, threads)
+            execute(home, folders, devices, threads, step)
     except KeyboardInterrupt:
         notice("Stopped. Every finished epoch is kept: repeat the command to go on.", "yellow")
         raise typer.Exit(130) from None
@@ -189,7 +197,12 @@ def _show_runs(entries: list[dict[str, Any]]) -> None:
 
 
 def _show_plan(
-    home: Path, jobs: list[Job], devices: list[str], threads: int | None, as_json: bool
+    home: Path,
+    jobs: list[Job],
+    devices: list[str],
+    threads: int | None,
+    step: StepChoice,
+    as_json: bool,
 ) -> None:
     store = Store(home)
     entries = [_entry(store, job) for job in jobs]
@@ -200,8 +213,5 @@ def _show_plan(
     if waiting := [job for job in jobs if not store[job.spec.id].done]:
         from repro.runner.estimate import estimate
 
-        cost = estimate(home, waiting, devices[0], threads)
-        say(
-            f"From a short timing on {cost.hardware}: about {duration(cost.seconds)} on one "
-            f"worker, if no run stops early, and {cost.bytes / 1e9:.1f} GB of disk."
-        )
+        for line in estimate(home, waiting, workers_for(devices, threads, step)[0]).describe():
+            say(line)

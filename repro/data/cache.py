@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
-from repro.arrays import Array
+from repro.arrays import Array, starts_of
 from repro.data.images import in_threads, read_image
 from repro.data.split import Split
 from repro.errors import InputError
@@ -49,7 +49,7 @@ def cache_path(split: Split, imgsz: int, folder: Path) -> Path:
 def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
     """Map a split's cache, building it first if need be."""
     sizes = scaled_sizes(split.sizes, imgsz)
-    starts = np.concatenate([[0], np.cumsum(sizes.prod(axis=1) * 3)])
+    starts = starts_of(sizes.prod(axis=1) * 3)
     path = cache_path(split, imgsz, folder)
 
     def scaled(index: int) -> Array:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN, RetinaNet
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops import MultiScaleRoIAlign, box_iou
 from torchvision.ops.feature_pyramid_network import (
     FeaturePyramidNetwork,
     LastLevelMaxPool,
@@ -15,13 +16,14 @@ from torchvision.ops.feature_pyramid_network import (
 )
 
 from repro.models.backbones import BACKBONES
-from repro.models.cascade import Cascade
+from repro.models.cascade import Cascade, Rows
 from repro.recipes.design import ModelSpec
 
 # The customary 32 to 512 pixels would leave most VisDrone objects smaller than every anchor.
 _ANCHOR_SIZES = (12, 24, 48, 96, 192)
 _ASPECTS = ((0.5, 1.0, 2.0),) * len(_ANCHOR_SIZES)
 _POOLED = 7
+_IOUS_AT_ONCE = 2**22
 
 
 class Pyramid(nn.Module):
@@ -50,6 +52,28 @@ class _AsGiven(GeneralizedRCNNTransform):
         return image, target
 
 
+def _anchor_iou(boxes: Tensor, anchors: Tensor) -> Tensor:
+    """`box_iou`, a few boxes at a time. In one piece it takes 3 GB on VisDrone's fullest image."""
+    iou = boxes.new_empty(len(boxes), len(anchors))
+    at_once = max(_IOUS_AT_ONCE // len(anchors), 1)
+    for start in range(0, len(boxes), at_once):
+        iou[start : start + at_once] = box_iou(boxes[start : start + at_once], anchors)
+    return iou
+
+
+class _RetinaNet(RetinaNet):
+    """Torchvision's has no `box_similarity` to replace."""
+
+    def compute_loss(self, targets: Rows, head_outputs: Any, anchors: list[Tensor]) -> Any:
+        matches = [
+            self.proposal_matcher(_anchor_iou(target["boxes"], image_anchors))
+            if len(target["boxes"])
+            else torch.full_like(image_anchors[:, 0], -1, dtype=torch.int64)
+            for target, image_anchors in zip(targets, anchors, strict=True)
+        ]
+        return self.head.compute_loss(targets, head_outputs, anchors, matches)
+
+
 def faster_rcnn(spec: ModelSpec, classes: int) -> nn.Module:
     """Ren et al., 2015. Its label 0 is the background."""
     pyramid, share = Pyramid(spec, finest=2), 4 if spec.slim else 1
@@ -64,6 +88,7 @@ def faster_rcnn(spec: ModelSpec, classes: int) -> nn.Module:
         box_batch_size_per_image=512 // share**2,
         **_box_branch(spec, pyramid.out_channels, classes),
     )
+    network.rpn.box_similarity = _anchor_iou
     network.transform = _AsGiven()
     return network
 
@@ -79,7 +104,7 @@ def cascade_rcnn(spec: ModelSpec, classes: int) -> nn.Module:
 def retinanet(spec: ModelSpec, classes: int) -> nn.Module:
     """Lin et al., 2017, with P6 made from P5."""
     sizes = [tuple(size * 2 ** (third / 3) for third in range(3)) for size in _ANCHOR_SIZES]
-    network = RetinaNet(
+    network = _RetinaNet(
         Pyramid(spec, finest=3), classes, anchor_generator=AnchorGenerator(sizes, _ASPECTS)
     )
     network.transform = _AsGiven()

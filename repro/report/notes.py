@@ -3,6 +3,7 @@
 from functools import cache
 
 from repro.data.library import SMOKE
+from repro.progress import counted
 from repro.recipes.catalog import built_in
 from repro.recipes.consistency import Disagreement, disagreements
 from repro.report.confounds import confounds
@@ -58,7 +59,7 @@ def method(analysis: Analysis) -> list[str]:
             f"Gains are paired by seed. {intervals}, with noise of {analysis.fit().noise:.2f} AP50 "
             "pooled over the table."
         )
-    return notes + _machines(table) + _starts(table)
+    return notes + _machines(table) + _overflows(table) + _starts(table)
 
 
 def context(table: Table) -> list[tuple[str, list[str]]]:
@@ -111,6 +112,16 @@ def _machines(table: Table) -> list[str]:
     }
     size = f"{table.gflops_size} pixels" if table.gflops_size else "each row's input size"
     return [f"Trained on {', '.join(sorted(used))}. GFLOPs are unfused, at {size}."] if used else []
+
+
+def _overflows(table: Table) -> list[str]:
+    epochs = sum(
+        recovery.cause == "overflow"
+        for run in table.runs
+        if run.result
+        for recovery in run.result.recoveries
+    )
+    return [f"Redone in float32 after an overflow: {counted(epochs, 'epoch')}."] if epochs else []
 
 
 def _starts(table: Table) -> list[str]:

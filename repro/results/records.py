@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from repro.data.dataset import DataUsed
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec
@@ -11,6 +13,10 @@ from repro.scoring.metrics import Score
 
 Checkpoint = Literal["best", "last"]
 State = Literal["pending", "running", "interrupted", "failed", "done"]
+StepKind = Literal["compiled", "graph", "eager"]
+StepChoice = Literal["auto", StepKind]
+
+_STEP_TITLES = {"compiled": "compiled CUDA graph", "graph": "CUDA graph", "eager": "eager step"}
 
 
 class Request(Strict):
@@ -39,6 +45,21 @@ class Environment(Strict):
     device: str
     threads: int
     precision: str
+    step: StepKind | None = None  # the first release did not record it
+
+    @property
+    def method(self) -> str:
+        """As in "mixed precision, CUDA graph"."""
+        precision = "mixed precision" if self.precision == "mixed" else self.precision
+        return f"{precision}, {_STEP_TITLES[self.step]}" if self.step else precision
+
+
+class Recovery(Strict):
+    """A fault that a run survived, and what it did."""
+
+    epoch: int
+    cause: Literal["overflow", "divergence", "memory", "graph"]
+    action: str
 
 
 class Detecting(Strict):
@@ -54,7 +75,9 @@ class Result(Strict):
 
     format: int = 1
     finished: datetime
-    environments: list[Environment]  # more than one if the run was resumed elsewhere
+    environments: list[Environment]  # more than one if any of it changed during the run
+    recoveries: list[Recovery] = Field(default_factory=list)
+    peak_gpu_gb: float | None = None  # what torch reserved, in the process that finished the run
     seconds: dict[str, float]
     epochs: int
     best_epoch: int

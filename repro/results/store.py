@@ -38,6 +38,10 @@ class RunFolder:
         return self.run.requests[-1].row
 
     @property
+    def title(self) -> str:
+        return f"{self.row}, seed {self.run.spec.seed}"
+
+    @property
     def result_file(self) -> Path:
         return self.path / "result.json"
 

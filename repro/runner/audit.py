@@ -6,13 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
+from repro.devices.choose import CPU
+from repro.devices.describe import hardware
+from repro.devices.timing import seconds
+from repro.devices.tuning import memory_format, place, prepare
 from repro.models import counting
 from repro.models.fusing import fused
 from repro.progress import track
 from repro.recipes.catalog import Recipes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.training.detectors import build_detector
-from repro.training.machine import channels_last, hardware, prepare, seconds
 from repro.training.plugin_check import check_plugins
 
 CLASSES = 10
@@ -21,7 +24,7 @@ _TIMED_CALLS = 20
 
 def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[str, Any]]:
     """One entry for each row, at the row's own input size. Each network is built once."""
-    prepare(torch.device("cpu"))
+    prepare(CPU)
     rows = [(name, row) for name, recipe in recipes.items() for row in recipe.rows]
     counts: dict[object, dict[str, Any]] = {}
     entries = []
@@ -40,10 +43,10 @@ def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[s
 
 
 def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
-    check_plugins(spec, torch.device("cpu"))
+    check_plugins(spec, CPU)
     torch.manual_seed(0)
-    network, imgsz = channels_last(build_detector(spec, CLASSES).network), spec.settings.imgsz
-    deployed = channels_last(fused(network))  # fusing makes new kernels
+    network, imgsz = place(build_detector(spec, CLASSES).network, CPU), spec.settings.imgsz
+    deployed = place(fused(network), CPU)  # fusing makes new kernels
     counts: dict[str, Any] = {
         "imgsz": imgsz,
         "params": counting.parameters(network),
@@ -59,11 +62,11 @@ def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
     return counts
 
 
-@torch.inference_mode()
 def _latency(network: nn.Module, imgsz: int, device: torch.device) -> float:
     """The median for one image in float32."""
     prepare(device)
-    network.to(device)
-    image = torch.rand(1, imgsz, imgsz, 3, device=device).permute(0, 3, 1, 2)
-    times = [seconds(lambda: network(image), device) for _ in range(3 + _TIMED_CALLS)]
+    place(network, device)
+    image = torch.rand(1, 3, imgsz, imgsz).to(device, memory_format=memory_format(device))
+    with torch.inference_mode():
+        times = [seconds(lambda: network(image), device) for _ in range(3 + _TIMED_CALLS)]
     return 1000 * statistics.median(times[3:])

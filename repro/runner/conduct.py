@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,24 +10,30 @@ import torch
 
 from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
-from repro.errors import WorkError
-from repro.files import remove_drafts
+from repro.devices.memory import peak_gb
+from repro.errors import WorkError, is_out_of_memory
+from repro.files import BackgroundWriter, remove_drafts
 from repro.models import counting
 from repro.progress import notice
-from repro.results.history import best_of, write_history
+from repro.results.history import Epoch, best_of, write_history
 from repro.results.records import Checkpoint, Detecting, Result
 from repro.results.store import RunFolder
+from repro.runner.execute import Worker
 from repro.schema import store
 from repro.scoring.score import precision_curves, score_all
-from repro.training.checkpoint import DamagedError, write_tensors
+from repro.training.checkpoint import DamagedError, Snapshot, write_tensors
 from repro.training.detector import MIN_SCORE
-from repro.training.prediction import detections_kept, predict_split
+from repro.training.prediction import detections_kept
 from repro.training.pretrained import starting_weights
 from repro.training.trainer import Trainer
 
 
 def conduct(
-    home: Path, folder: RunFolder, device: torch.device, watch: Callable[[Trainer], None]
+    home: Path,
+    folder: RunFolder,
+    device: torch.device,
+    worker: Worker,
+    watch: Callable[[Trainer], None],
 ) -> None:
     """Train, predict and score a run whose lock the caller holds. `watch` sees every step."""
     spec, data = folder.run.spec, folder.run.requests[-1].data
@@ -37,19 +44,45 @@ def conduct(
         scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
         for name in (data.train, data.val)
     )
-    trainer = Trainer(spec, train, val, device, starting_weights(home, spec))
+    trainer = Trainer(
+        spec,
+        train,
+        val,
+        device,
+        starting_weights(home, spec),
+        worker.step,
+        worker.sharing,
+        report=lambda text: notice(folder.log(f"{folder.title}: {text}")),
+    )
     if spec.settings.init:
         share = f"{trainer.weights_loaded:.0%} of its weights"
         notice(folder.log(f"{folder.row} takes {share} from {spec.settings.init}."))
     _resume(trainer, folder)
-    while not trainer.finished:
-        trainer.epoch(after_step=lambda: watch(trainer))
-        trainer.save(*folder.resume_files)
-        write_history(folder.progress_file, trainer.history)
-        watch(trainer)
+    _train(trainer, folder, watch)
     _conclude(trainer, folder)
     for file in (*folder.resume_files, folder.progress_file):
         file.unlink(missing_ok=True)
+
+
+def _train(trainer: Trainer, folder: RunFolder, watch: Callable[[Trainer], None]) -> None:
+    """Each epoch's checkpoint is written by another thread, while the next epoch trains."""
+    latest, previous = folder.resume_files
+
+    def write(snapshot: Snapshot, history: list[Epoch]) -> None:
+        write_tensors(latest, *snapshot, keep_old_as=previous)
+        if history:
+            write_history(folder.progress_file, history)
+
+    with BackgroundWriter() as writer:
+        while not trainer.finished:
+            try:
+                trainer.epoch(after_step=lambda: watch(trainer))
+            except RuntimeError as error:
+                if is_out_of_memory(error) and trainer.unvalidated:  # a repeat need only validate
+                    writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
+                raise
+            writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
+            watch(trainer)
 
 
 def _resume(trainer: Trainer, folder: RunFolder) -> None:
@@ -70,9 +103,9 @@ def _conclude(trainer: Trainer, folder: RunFolder) -> None:
     most = detections_kept(split)
     scores, curves = {}, {}
     checkpoints: tuple[Checkpoint, ...] = ("last", "best")
-    for name, detector in zip(checkpoints, (trainer.learner.average, trainer.best), strict=True):
+    for name, detector in zip(checkpoints, (trainer.learner.ema, trainer.best), strict=True):
         if name == "last" or best_epoch < len(trainer.history):
-            detections = predict_split(detector, trainer.val, most)
+            detections = trainer.predict(detector, most)
             own_scores = score_all(split, detections)
             own_curves = {
                 protocol: np.mean([*precision_curves(split, detections, protocol).values()], 0)
@@ -88,6 +121,8 @@ def _conclude(trainer: Trainer, folder: RunFolder) -> None:
     result = Result(
         finished=datetime.now(UTC).replace(microsecond=0),
         environments=trainer.environments,
+        recoveries=trainer.recoverer.records,
+        peak_gpu_gb=peak_gb(trainer.device),
         seconds={part: round(seconds, 3) for part, seconds in trainer.seconds.items()},
         epochs=len(trainer.history),
         best_epoch=best_epoch,

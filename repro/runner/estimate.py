@@ -1,5 +1,6 @@
 """What a plan will cost on this machine, from a few timed steps of each network."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -11,17 +12,23 @@ from repro.data.cache import cache_path, scaled_images, scaled_sizes
 from repro.data.dataset import DataUsed
 from repro.data.library import SMOKE, MissingDatasetError, open_dataset
 from repro.data.split import Split
+from repro.devices.choose import pick_device
+from repro.devices.describe import hardware
+from repro.devices.timing import seconds
+from repro.devices.tuning import prepare
 from repro.models.counting import parameters
-from repro.progress import track
-from repro.recipes.run_spec import RunSpec
+from repro.progress import counted, duration, notice, track
 from repro.results.store import Store
+from repro.runner.execute import Worker
 from repro.runner.plan import Job
-from repro.training.draws import draw_epoch
-from repro.training.machine import hardware, pick_device, prepare, seconds
 from repro.training.plugin_check import check_plugins
+from repro.training.prediction import Predictor, batch_pixels
+from repro.training.residency import MemoryNeed
+from repro.training.stepper import should_compile
 from repro.training.trainer import Trainer
 
 _CPU_PIXELS = 4 * 640 * 640  # in a timed batch: past this, a CPU's time is in proportion
+_GPU_STEPS_TIMED = 4  # in a row, since the host prepares one while the GPU does another
 _BYTES_PER_DETECTION = 16  # compressed
 _DETECTIONS_PER_IMAGE = 1000
 
@@ -30,41 +37,81 @@ class Cost(NamedTuple):
     seconds: float
     bytes: float
     hardware: str
+    gpu_memory: dict[str, MemoryNeed]  # by row
+    compiled_runs: int  # which are timed as they are before compiling
+
+    def describe(self) -> list[str]:
+        lines = [
+            f"From a short timing on {self.hardware}: about {duration(self.seconds)} on one "
+            f"worker, if no run stops early, and {self.bytes / 1e9:.1f} GB of disk."
+        ]
+        if self.compiled_runs:
+            runs = counted(self.compiled_runs, "run")
+            lines.append(f"{runs} will be compiled, which is not timed here and should save time.")
+        by_need = sorted(self.gpu_memory, key=lambda row: self.gpu_memory[row].total)
+        too_large = [row for row in by_need if not self.gpu_memory[row].fits]
+        return lines + [
+            _memory_line(row, self.gpu_memory[row]) for row in too_large or by_need[-1:]
+        ]
 
 
 class _Rates(NamedTuple):
     training: float  # seconds for each image
     validation: float
+    validation_start: float  # seconds for each epoch, to fuse the network
     parameters: int
+    captured: bool
+    memory: MemoryNeed | None
 
 
-def estimate(home: Path, jobs: list[Job], device_name: str, threads: int | None) -> Cost:
+def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
     """Data that has not been fetched is stood in for by generated scenes."""
-    prepare(device := pick_device(device_name), threads)
+    prepare(device := pick_device(worker.device), worker.threads)
     rates: dict[object, _Rates] = {}
     caches: dict[object, float] = {}
-    time = size = 0.0
+    memory: dict[str, MemoryNeed] = {}
+    time, size, compiled_runs = 0.0, 0.0, 0
     with TemporaryDirectory() as scratch:
         for job in track(jobs, "Timing", len(jobs)):
             spec, data, settings = job.spec, job.requests[0].data, job.spec.settings
-            key = (spec.model, settings.imgsz, settings.batch, spec.data)
+            key = (spec.model, settings.imgsz, settings.batch, settings.amp, spec.data)
             if key not in rates:
                 try:
                     dataset = open_dataset(home, data.name)
                 except MissingDatasetError:
                     dataset = open_dataset(Path(scratch), SMOKE)
                 splits = [dataset.split(name) for name in (dataset.index.train, dataset.index.val)]
-                rates[key] = _time(spec, splits, device, Path(scratch))
+                rates[key] = _time(job, splits, device, worker, Path(scratch))
                 to_build = _cache_bytes(splits, data, settings.imgsz, dataset.cache_folder)
                 caches[spec.data, settings.imgsz] = to_build
             rate, epochs = rates[key], settings.epochs - Store(home)[spec.id].epochs_done()
-            time += epochs * (data.train_images * rate.training + data.val_images * rate.validation)
+            training = epochs * data.train_images * rate.training
+            time += training + epochs * (rate.validation_start + data.val_images * rate.validation)
+            compiled_runs += rate.captured and should_compile(worker.step, training, device)
+            if rate.memory:
+                memory[job.requests[0].row] = rate.memory
             # Weights and predictions, of the best epoch and of the last.
             size += 2 * 4 * rate.parameters
             size += 2 * data.val_images * _DETECTIONS_PER_IMAGE * _BYTES_PER_DETECTION
     # Up to three resume files at once, each with the weights four times over.
     working = 3 * 4 * 4 * max(rate.parameters for rate in rates.values())
-    return Cost(time, size + working + sum(caches.values()), hardware(device))
+    disk = size + working + sum(caches.values())
+    return Cost(time, disk, hardware(device), memory, compiled_runs)
+
+
+def _memory_line(row: str, need: MemoryNeed) -> str:
+    line = (
+        f"{row} needs about {need.total / 1e9:.1f} GB of GPU memory at batch {need.batch}, and a "
+        f"worker has {need.available / 1e9:.1f} GB."
+    )
+    if need.fits:
+        return f"{line} No row needs more."
+    if not need.largest_batch:
+        return f"{line} Not even one image fits: free the GPU, or lower imgsz."
+    return (
+        f"{line} It fits with --set batch={need.largest_batch}, which still accumulates to "
+        "nominal_batch but is not the recipe's setting."
+    )
 
 
 def _cache_bytes(splits: list[Split], data: DataUsed, imgsz: int, folder: Path) -> float:
@@ -75,19 +122,48 @@ def _cache_bytes(splits: list[Split], data: DataUsed, imgsz: int, folder: Path) 
     )
 
 
-def _time(spec: RunSpec, splits: list[Split], device: torch.device, scratch: Path) -> _Rates:
-    settings = spec.settings
-    count = settings.batch
-    if device.type == "cpu":
-        count = min(count, max(_CPU_PIXELS // settings.imgsz**2, 2))
-    train, val = (scaled_images(split.sample(count), settings.imgsz, scratch) for split in splits)
-    check_plugins(spec, device)
-    trainer = Trainer(spec, train, val, device)
-    trainer.learner.loss.may_capture = False  # which would take minutes
-    draws = draw_epoch(settings, len(train.split), seed=0, epoch=0)
-    # The first try of each pays for warming up.
-    step, validation = (
-        min(seconds(work, device) for _ in range(2))
-        for work in (lambda: trainer.learner.step(trainer.augmenter.batch(draws)), trainer.validate)
+def _time(
+    job: Job, splits: list[Split], device: torch.device, worker: Worker, scratch: Path
+) -> _Rates:
+    spec, settings, on_gpu = job.spec, job.spec.settings, device.type == "cuda"
+    train_count = val_count = min(settings.batch, max(_CPU_PIXELS // settings.imgsz**2, 2))
+    if on_gpu:
+        train_count, val_count = settings.batch, batch_pixels(settings, device) // settings.imgsz**2
+    train, val = (
+        scaled_images(split.sample(count), settings.imgsz, scratch)
+        for split, count in zip(splits, (train_count, val_count), strict=True)
     )
-    return _Rates(step / len(draws), validation / len(val.split), parameters(trainer.best))
+    check_plugins(spec, device)
+    trainer = Trainer(
+        spec,
+        train,
+        val,
+        device,
+        step="eager" if worker.step == "eager" else "graph",  # compiling would take minutes
+        workers_on_device=worker.sharing,
+        report=lambda text: notice(f"{job.requests[0].row}: {text}"),
+    )
+    stepper, draws, memory = trainer.stepper, trainer.stepper.examples[0], trainer.memory_need
+    if memory and not memory.fits:
+        draws = draws[: max(memory.largest_batch, 1)]
+    stepper.capture(steps_left=0)
+    steps = _GPU_STEPS_TIMED if stepper.graph else 1
+
+    def train_steps() -> None:
+        for _ in range(steps):
+            stepper.step(draws)
+
+    fuse = partial(Predictor, trainer.best, settings.imgsz, 1, trainer.val_batch_pixels)
+    # The first try of each pays for warming up.
+    training, validation, start = (
+        min(seconds(work, device) for _ in range(2))
+        for work in (train_steps, trainer.validate, fuse)
+    )
+    return _Rates(
+        training=training / (steps * len(draws)),
+        validation=max(validation - start, 0) / len(val.split),
+        validation_start=start,
+        parameters=parameters(trainer.best),
+        captured=stepper.graph is not None,
+        memory=memory,
+    )

@@ -7,10 +7,12 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from repro.errors import InputError, WorkError
 from repro.progress import bars, counted, messages, notice
+from repro.results.records import StepChoice
 from repro.results.store import RunFolder
 
 SPIN_COUNT = "GOMP_SPINCOUNT"  # how long torch's threads spin before they sleep
@@ -32,36 +34,59 @@ def parse_devices(text: str) -> list[str]:
     return devices
 
 
-def execute(home: Path, folders: list[RunFolder], devices: list[str], threads: int | None) -> None:
+@dataclass(frozen=True)
+class Worker:
+    """Where and how one process trains. None of this is part of a run's identity."""
+
+    device: str = "auto"
+    threads: int | None = None
+    step: StepChoice = "auto"
+    sharing: int = 1  # how many workers this command puts on the device
+
+
+def workers_for(devices: list[str], threads: int | None, step: StepChoice) -> list[Worker]:
+    """One for each name. Imports torch, to find what `auto` stands for."""
+    from repro.data.images import cores
+    from repro.devices.choose import device_name, pick_device
+
+    picked = {name: device_name(pick_device(name)) for name in dict.fromkeys(devices)}
+    names = [picked[name] for name in devices]
+    if len(names) > 1:
+        threads = threads or max(cores() // len(names), 1)
+    return [Worker(name, threads, step, names.count(name)) for name in names]
+
+
+def execute(
+    home: Path, folders: list[RunFolder], devices: list[str], threads: int | None, step: StepChoice
+) -> None:
     """Finish the runs on this machine. With nothing to do, torch is never imported."""
     ids = [folder.id for folder in folders if not folder.done]
     if not ids:
         return
-    from repro.data.images import cores
+    from repro.devices.choose import pick_device
     from repro.runner.preflight import preflight
     from repro.runner.worker import work
-    from repro.training.machine import pick_device
 
-    chosen = [pick_device(name) for name in devices]
-    preflight(home, folders, chosen[0])
-    if len(devices) == 1:
-        work(home, ids, devices[0], threads)
+    workers = workers_for(devices, threads, step)
+    preflight(home, folders, pick_device(workers[0].device))
+    if len(workers) == 1:
+        work(home, ids, workers[0])
         return
-    threads = threads or max(cores() // len(devices), 1)
     spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-    workers = [spawn.Process(target=_serve, args=(home, ids, name, threads)) for name in devices]
+    processes = [spawn.Process(target=_serve, args=(home, ids, worker)) for worker in workers]
     try:
-        for worker in workers:
-            worker.start()
-        watch(folders, lambda: any(worker.is_alive() for worker in workers))
+        for process in processes:
+            process.start()
+        watch(folders, lambda: any(process.is_alive() for process in processes))
     finally:
-        for worker in workers:
-            if worker.is_alive():
-                worker.terminate()
-                worker.join()
-    if codes := [worker.exitcode for worker in workers if worker.exitcode]:
+        for process in processes:
+            if process.is_alive():
+                process.terminate()
+                process.join()
+    if codes := [process.exitcode for process in processes if process.exitcode]:
         raise WorkError(f"a worker ended with status {codes[0]}. Repeat the command to go on.")
-    work(home, [folder.id for folder in folders if not folder.done], devices[0], threads)
+    if left := [folder.id for folder in folders if not folder.done]:
+        work(home, left, workers[0])
 
 
 def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1) -> None:
@@ -79,14 +104,14 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
             time.sleep(seconds)
 
 
-def _serve(home: Path, ids: list[str], device: str, threads: int) -> None:
+def _serve(home: Path, ids: list[str], worker: Worker) -> None:
     """A worker process. The parent draws the bar, and decides what Ctrl-C means."""
     messages.is_interactive = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from repro.runner.worker import work
 
     try:
-        work(home, ids, device, threads, wait=False)
+        work(home, ids, worker, wait=False)
     except (InputError, WorkError) as error:
         notice(f"Error: {error}", "red")
         sys.exit(1)

@@ -9,8 +9,9 @@ from typing import Any
 
 from repro.errors import InputError, WorkError, require_extra
 from repro.progress import notice
+from repro.results.records import StepChoice
 from repro.results.store import RunFolder
-from repro.runner.execute import watch
+from repro.runner.execute import Worker, watch
 
 MOST_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch
 _SECONDS_BETWEEN_POLLS = 10
@@ -32,13 +33,12 @@ class Resources:
 class _Job:
     home: Path
     run_id: str
-    device: str
-    threads: int
+    worker: Worker
 
     def __call__(self) -> None:
         from repro.runner.worker import work
 
-        work(self.home, [self.run_id], self.device, self.threads, wait=False)
+        work(self.home, [self.run_id], self.worker, wait=False)
 
     def checkpoint(self) -> Any:
         """Submitit calls this on pre-emption or timeout. The same job again resumes the run."""
@@ -57,11 +57,18 @@ def sbatch_options(texts: list[str]) -> dict[str, str]:
     return options
 
 
-def submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> None:
+def submit(
+    home: Path,
+    folders: list[RunFolder],
+    resources: Resources,
+    threads: int | None,
+    step: StepChoice,
+) -> None:
     """Submit a job for each unfinished run, and wait for them. They outlive this command."""
     waiting = [folder for folder in folders if folder.state() not in ("done", "running")]
     if waiting:
-        array = _submit(home, waiting, resources, threads)
+        worker = Worker("0" if resources.gpus else "cpu", threads or resources.cpus, step)
+        array = _submit(home, waiting, resources, worker)
         watch(folders, lambda: _queued(array), _SECONDS_BETWEEN_POLLS)
     # Those that another command is training.
     watch(folders, lambda: any(one.state() == "running" for one in folders), _SECONDS_BETWEEN_POLLS)
@@ -75,7 +82,7 @@ def _queued(array: str) -> bool:
     return bool(asked.stdout.strip())
 
 
-def _submit(home: Path, folders: list[RunFolder], resources: Resources, threads: int | None) -> str:
+def _submit(home: Path, folders: list[RunFolder], resources: Resources, worker: Worker) -> str:
     """Returns the id of the job array."""
     require_extra("slurm", "submitit")
     if not (resources.partition or "").isprintable():
@@ -103,11 +110,8 @@ def _submit(home: Path, folders: list[RunFolder], resources: Resources, threads:
         additional_parameters=resources.options,
         **{key: value for key, value in optional.items() if value},
     )
-    device = "0" if resources.gpus else "cpu"
     try:
-        jobs = executor.submit_array(
-            [_Job(home, folder.id, device, threads or resources.cpus) for folder in folders]
-        )
+        jobs = executor.submit_array([_Job(home, folder.id, worker) for folder in folders])
     except submitit.core.utils.FailedJobError as error:
         raise WorkError(f"Slurm refused the jobs: {error}") from None
     array = jobs[0].job_id.partition("_")[0]

@@ -63,14 +63,19 @@ def finder(
 ) -> Finder:
     """A run as a function from images to boxes."""
     detector = load_detector(folder, checkpoint)
-    from repro.training.machine import pick_device, prepare
-    from repro.training.prediction import Predictor
+    from repro.devices.choose import pick_device
+    from repro.devices.tuning import prepare
+    from repro.training.prediction import Predictor, batch_pixels
     from repro.training.slicing import Sliced
 
     prepare(chosen := pick_device(device))
-    recorded, imgsz = folder.result.detecting, folder.run.spec.settings.imgsz
+    recorded, settings = folder.result.detecting, folder.run.spec.settings
     predictor = Predictor(
-        detector.to(chosen), imgsz, recorded.most, min_score or recorded.min_score
+        detector.to(chosen),
+        settings.imgsz,
+        recorded.most,
+        batch_pixels(settings, chosen),
+        min_score or recorded.min_score,
     )
     return Sliced(predictor) if sliced else predictor.on_images
 

@@ -8,23 +8,23 @@ from pathlib import Path
 import torch
 from rich.progress import Progress, TaskID, TextColumn
 
-from repro.errors import InputError, WorkError
+from repro.devices.choose import is_lost, pick_device
+from repro.devices.tuning import prepare
+from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.files import write_text
 from repro.progress import bars, duration, messages, notice
 from repro.results.store import RunFolder, Store
 from repro.runner.conduct import conduct
-from repro.training.machine import pick_device, prepare
+from repro.runner.execute import Worker
 from repro.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 60  # where there is no terminal for bars
 
 
-def work(
-    home: Path, ids: list[str], device_name: str, threads: int | None = None, wait: bool = True
-) -> None:
+def work(home: Path, ids: list[str], worker: Worker, wait: bool = True) -> None:
     """Finish these runs. Those that another worker holds come last, and only with `wait`."""
-    device = pick_device(device_name)
-    prepare(device, threads)
+    device = pick_device(worker.device)
+    prepare(device, worker.threads)
     queue = [Store(home)[run_id] for run_id in ids]
     with bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
         overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
@@ -37,18 +37,20 @@ def work(
                         continue
                     display = _Display(folder, progress, overall)
                     if not folder.done and not folder.failure_file.exists():
-                        _attempt(home, folder, device, display)
+                        _attempt(home, folder, device, worker, display)
                     display.close()
             if (queue := held) and wait:
                 notice(f"Waiting for {len(held)} that another command is training.")
 
 
-def _attempt(home: Path, folder: RunFolder, device: torch.device, display: "_Display") -> None:
+def _attempt(
+    home: Path, folder: RunFolder, device: torch.device, worker: Worker, display: "_Display"
+) -> None:
     """A fault of one run is recorded, and the rest go on. A fault of the machine stops all."""
     started = time.monotonic()
     folder.log(f"Started on {device}.")
     try:
-        conduct(home, folder, device, display.update)
+        conduct(home, folder, device, worker, display.update)
     except InputError:
         raise
     except Exception as error:
@@ -57,21 +59,35 @@ def _attempt(home: Path, folder: RunFolder, device: torch.device, display: "_Dis
                 f"the disk that holds {home} is full. Every finished epoch is kept: make room "
                 "(see `repro remove --weights`) and repeat the command."
             ) from None
-        cause = str(error) if isinstance(error, WorkError) else f"{type(error).__name__}: {error}"
+        cause = _cause(error)
         folder.log(traceback.format_exc())
         write_text(folder.failure_file, cause)
         notice(f"{display.name} failed: {cause}\nIts log is {folder.log_file}", "red")
+        if is_lost(device):
+            raise WorkError(
+                f"GPU {device.index} had a fatal error, so this worker stops and leaves its other "
+                "runs as they are. Repeat the command to go on. If that run fails so again, leave "
+                "it out with --rows."
+            ) from None
     else:
         best = folder.result.scores["best"]["ultralytics-8.0"]
         took = duration(time.monotonic() - started)
         notice(folder.log(f"{display.name}: AP50 {best.ap50:.1f} in {took}"))
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, WorkError):
+        return str(error)
+    if is_out_of_memory(error):
+        return "out of GPU memory. Add --dry-run to see what it needs, and a batch that would fit."
+    return f"{type(error).__name__}: {error}"
+
+
 class _Display:
     """A run's bar in a terminal, or an occasional line in a log."""
 
     def __init__(self, folder: RunFolder, progress: Progress, overall: TaskID) -> None:
-        self.name = f"{folder.row}, seed {folder.run.spec.seed}"
+        self.name = folder.title
         self.progress, self.overall = progress, overall
         self.runs_before = progress.tasks[0].completed
         self.task: TaskID | None = None

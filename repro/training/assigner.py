@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repro.arrays import Array, places
+from repro.arrays import Array, places, starts_of
 from repro.data.coverage import anchor_spans
+from repro.devices.transfer import to_device
 from repro.training.batch import Labels
 from repro.training.box_losses import BoxPairs, ciou
-from repro.training.machine import to_device
 
 TOP = 10  # anchors that a box picks
 
 
 class Candidates(NamedTuple):
-    """Pairs of a box and an anchor inside it, grouped by box. A row of zeros is padding."""
+    """Pairs of a box and an anchor inside it, grouped by box."""
 
     cell: Tensor  # (pairs,): image × anchors + anchor
     rank: Tensor  # (pairs,): the pair's place among its box's
@@ -46,7 +46,7 @@ def list_candidates(
     boxes = _widened(labels.boxes, strides[1]) if widen else labels.boxes
     steps = np.array(strides)
     grids = np.array([width, height]) // steps[:, None]
-    level_starts = np.concatenate([[0], grids.prod(axis=1).cumsum()])
+    level_starts = starts_of(grids.prod(axis=1))
     spans = np.array([anchor_spans(boxes, stride) for stride in strides])
     first, end = spans.transpose(1, 2, 0, 3).clip(0, grids)  # each (boxes, levels, 2)
     extent = (end - first).clip(min=0)
@@ -71,6 +71,16 @@ def list_candidates(
         np.ones(len(row), bool),
     )
     return Candidates(*map(torch.from_numpy, columns))
+
+
+def padding_candidates(pairs: int, cells: int) -> Candidates:
+    """Pairs that match nothing. They are spread over the anchors of a batch, of which there are
+    `cells`, because a GPU's atomic adds to one address take turns."""
+    zeros = torch.zeros(pairs, dtype=torch.int64)
+    cell = torch.arange(pairs) % cells
+    return Candidates(
+        cell, zeros, zeros, torch.zeros(pairs, 4), torch.zeros(pairs, 3), zeros.bool()
+    )
 
 
 @torch.no_grad()

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from repro.arrays import Array, expand
+from repro.devices.transfer import to_device
 from repro.models.centernet import STRIDE, CenterNet, Maps
 from repro.recipes.design import ModelSpec
 from repro.training.batch import Labels
 from repro.training.detector import Detector
-from repro.training.machine import to_device
 
 _OVERLAP = 0.7  # that sets the radius of an object's Gaussian
 _SIZE_GAIN = 0.1

@@ -3,7 +3,7 @@
 import json
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -15,6 +15,13 @@ from repro.files import writing
 
 FORMAT = 1
 _NOTES, _CHECKSUM = "repro.notes", "repro.checksum"
+
+
+class Snapshot(NamedTuple):
+    """Tensors on the host, and JSON notes."""
+
+    tensors: dict[str, Tensor]
+    notes: dict[str, Any]
 
 
 class DamagedError(WorkError):
@@ -33,7 +40,7 @@ def write_tensors(
         file.write(save(plain))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path) -> Snapshot:
     """The tensors and the notes of a file."""
     try:
         tensors = load(path.read_bytes())
@@ -45,7 +52,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     notes = json.loads(tensors.pop(_NOTES).numpy().tobytes())
     if notes["format"] > FORMAT:
         raise InputError(f"{path} was written by a newer release. Upgrade repro to read it.")
-    return tensors, notes
+    return Snapshot(tensors, notes)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> Tensor:

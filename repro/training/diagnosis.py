@@ -7,13 +7,15 @@ from torch import Tensor, nn
 
 from repro.errors import WorkError
 from repro.training.batch import Batch
-from repro.training.detector import Detector
+from repro.training.detector import Detector, Terms
 
 
-def not_finite(
-    detector: Detector, batch: Batch, terms: dict[str, Tensor], mixed_precision: bool
-) -> WorkError:
-    """Run the batch again, and name the first layer that gives NaN or infinity."""
+class NotFiniteError(WorkError):
+    """Training gave NaN or infinity."""
+
+
+def diagnose(detector: Detector, batch: Batch, terms: Terms) -> NotFiniteError:
+    """Run the batch again in float32, and name the first layer that gives NaN or infinity."""
     culprits: list[str] = []
 
     def check(name: str, layer: nn.Module, inputs: object, output: object) -> None:
@@ -24,7 +26,7 @@ def not_finite(
         layer.register_forward_hook(partial(check, name))
         for name, layer in detector.named_modules()
     ]
-    with torch.no_grad(), torch.autocast(batch.images.device.type, enabled=mixed_precision):
+    with torch.no_grad():
         detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     for hook in hooks:
         hook.remove()
@@ -32,7 +34,6 @@ def not_finite(
     cause = (
         f"The first layer to give NaN or infinity is {culprits[0]}."
         if culprits
-        else ("Every layer's output is finite, so the loss itself is at fault.")
+        else "Every layer's output is finite, so the loss itself is at fault."
     )
-    advice = " Try --set amp=false." if mixed_precision else ""
-    return WorkError(f"the {bad_terms or 'total'} loss is not finite. {cause}{advice}")
+    return NotFiniteError(f"the {bad_terms or 'total'} loss is not finite in float32. {cause}")

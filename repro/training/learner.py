@@ -1,4 +1,4 @@
-"""One step of learning: the gradient, the optimizer, and the moving average of the weights."""
+"""One step of learning: the gradient, the optimizer, and the EMA of the weights."""
 
 import math
 from collections.abc import Callable
@@ -8,72 +8,63 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from repro.devices.tuning import place
 from repro.training.batch import Batch
-from repro.training.capture import Loss, total_of
-from repro.training.detector import Detector
-from repro.training.diagnosis import not_finite
-from repro.training.machine import channels_last
+from repro.training.detector import Detector, Terms, autocast_loss, total_of
+from repro.training.diagnosis import diagnose
 from repro.training.schedule import Pace, Schedule
 
 GRADIENT_CLIP = 10.0
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+_COUNTERS = ("steps", "updates", "steps_since_update")
 
 
 class Learner:
     """A detector, and all that changes as it learns."""
 
     def __init__(self, detector: Detector, schedule: Schedule, device: torch.device) -> None:
-        self.detector = channels_last(detector.to(device)).train()
-        self.average = deepcopy(detector).eval().requires_grad_(False)
         self.schedule, self.device = schedule, device
-        self.mixed_precision = schedule.settings.amp and device.type == "cuda"
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.mixed_precision)
+        self.amp = schedule.settings.amp and device.type == "cuda"  # may be turned off for a while
+        self.detector = place(detector, device, self.amp).train()
+        self.ema = deepcopy(detector).eval().requires_grad_(False)
         self.optimizer = _optimizer(detector, schedule)
-        self.loss = Loss(detector, self.mixed_precision, schedule.settings.batch)
         self.steps = self.updates = self.steps_since_update = 0
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.amp)
+        self._no_scaler = torch.amp.GradScaler(device.type, enabled=False)
         self._parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        self._floats = [_floats(self.average), _floats(detector)]
-        self._check: Callable[[], None] = lambda: None
+        self._floats = [_floats(self.ema), _floats(detector)]
+        for parameter in self._parameters:  # made once: a CUDA graph adds to these very tensors
+            parameter.grad = torch.zeros_like(parameter)
 
-    def step(self, batch: Batch) -> dict[str, Tensor]:
-        """Learn from a batch, and return the terms of its loss."""
+    @property
+    def scaler(self) -> torch.amp.GradScaler:
+        return self._scaler if self.amp else self._no_scaler
+
+    def step(self, batch: Batch) -> Terms:
+        """Learn from a batch eagerly, and return the terms of its loss."""
+        return self.step_with(lambda: self._backward(batch))
+
+    def step_with(self, backward: Callable[[], Terms]) -> Terms:
+        """The same, given a call that adds a batch's scaled gradient to the parameters' own."""
         if self.steps % self.schedule.steps_per_epoch == 0:
             self._zero_gradients()  # as in 8.0, no gradient outlives its epoch
-        targets = self.detector.targets(batch.labels, batch.images)
-        self.check()
-        terms = self.loss(batch.images, targets)
-        detached = {name: term.detach().clone() for name, term in terms.items()}
-        self._check = self._checker(batch, detached)
-        # The scaler keeps a bad step from the weights, so the host can look a step later, and
-        # prepare the next batch meanwhile.
-        if not self.mixed_precision:
-            self.check()
-        weight = self.detector.loss_weight(len(batch.images))
-        self.scaler.scale(total_of(terms) * weight).backward()
+        terms = backward()
         pace = self.schedule.at(self.steps)
         self.steps += 1
         self.steps_since_update += 1
         if self.steps_since_update >= pace.accumulate:
             self._update(pace)
-        return detached
+        return terms
 
-    def check(self) -> None:
-        """Stop if the last loss was not finite."""
-        check, self._check = self._check, lambda: None
-        check()
-
-    def _checker(self, batch: Batch, terms: dict[str, Tensor]) -> Callable[[], None]:
-        """It waits only for this loss, and so never leaves the device without work."""
-        finite = total_of(terms).isfinite().to("cpu", non_blocking=True)
-        arrived = torch.get_device_module(self.device).Event()
-        arrived.record()
-
-        def check() -> None:
-            arrived.synchronize()
-            if not finite:
-                raise not_finite(self.detector, batch, terms, self.mixed_precision)
-
-        return check
+    def _backward(self, batch: Batch) -> Terms:
+        targets = self.detector.targets(batch.labels, batch.images)
+        terms = autocast_loss(self.detector, batch.images, targets, self.amp)
+        total = total_of(terms)
+        # Before the weights are spoilt. A float16 overflow is found a step later, with no wait.
+        if not self.amp and not total.isfinite():
+            raise diagnose(self.detector, batch, terms)
+        self.scaler.scale(total * self.detector.loss_weight(len(batch.images))).backward()
+        return {name: term.detach() for name, term in terms.items()}
 
     def _update(self, pace: Pace) -> None:
         rates = (pace.rate, pace.rate, pace.bias_rate)
@@ -92,10 +83,6 @@ class Learner:
         torch._foreach_lerp_(self._floats[0], self._floats[1], 1 - decay)
 
     def _zero_gradients(self) -> None:
-        """In place: a captured step writes over its outputs, so they cannot serve as the sums."""
-        for parameter in self._parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
         torch._foreach_zero_([p.grad for p in self._parameters if p.grad is not None])
 
     def tensors(self) -> dict[str, Tensor]:
@@ -103,10 +90,23 @@ class Learner:
         states = enumerate(self.optimizer.state[parameter] for parameter in self._parameters)
         parts = {
             "detector": self.detector.state_dict(),
-            "average": self.average.state_dict(),
-            "optimizer": {f"{place}.{key}": own[key] for place, own in states for key in own},
+            "average": self.ema.state_dict(),
+            "optimizer": {f"{index}.{key}": state[key] for index, state in states for key in state},
         }
         return {f"{part}.{key}": value for part in parts for key, value in parts[part].items()}
+
+    def counters(self) -> dict[str, Any]:
+        """The rest of what a resumed run needs, as JSON."""
+        counts = {name: getattr(self, name) for name in _COUNTERS}
+        return counts | {"scaler": self._scaler.state_dict()}
+
+    def load_counters(self, counters: dict[str, Any]) -> None:
+        for name in _COUNTERS:
+            setattr(self, name, counters[name])
+        # A new one, in case the old was stopped in the middle of an update.
+        self._scaler = torch.amp.GradScaler(self.device.type, enabled=self._scaler.is_enabled())
+        if counters["scaler"]:  # a run that began on a CPU has none
+            self._scaler.load_state_dict(counters["scaler"])
 
 
 def _optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:

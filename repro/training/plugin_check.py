@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
+from repro.devices.tuning import place
 from repro.errors import InputError
 from repro.models.attention import ATTENTIONS
 from repro.models.backbones import BACKBONES
@@ -22,7 +23,6 @@ from repro.models.pieces import Pieces, blame, load_plugins
 from repro.recipes.design import is_plugin
 from repro.recipes.run_spec import RunSpec
 from repro.training.box_losses import BOX_LOSSES, BoxPairs, box_loss
-from repro.training.machine import channels_last
 
 
 class _FaultError(Exception):
@@ -111,7 +111,7 @@ def _check(trial: _Trial, piece: Any, device: torch.device) -> None:
 
     def fresh(seed: int) -> _Holder:
         torch.manual_seed(seed)
-        return channels_last(_Holder(trial.build(piece), is_loss).to(device))
+        return place(_Holder(trial.build(piece), is_loss), device, amp=True)
 
     def inputs() -> Any:
         return tree_map_only(Tensor, lambda x: x.to(device).clone().requires_grad_(), trial.inputs)

@@ -1,5 +1,6 @@
 """Running a detector over images."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,17 +10,25 @@ from torch import Tensor
 from repro.arrays import Array, sized
 from repro.data.cache import scale_image, scaled_sizes
 from repro.data.split import Split
-from repro.errors import WorkError
+from repro.devices.transfer import host_bytes
+from repro.devices.tuning import memory_format, place
+from repro.errors import WorkError, is_out_of_memory
 from repro.models.fusing import fused
-from repro.scoring.detections import Detections
+from repro.recipes.design import Settings
 from repro.scoring.evaluation import cap_size
 from repro.scoring.protocols import PROTOCOLS
 from repro.training.detector import MIN_SCORE, Detector
-from repro.training.machine import channels_last
-from repro.training.pixels import Pixels, grey_canvases, paste
+from repro.training.pixels import GREY
 
-# A CPU is quickest while the activations stay in its cache.
-_PIXELS_AT_ONCE = {"cpu": 2 * 640 * 640, "cuda": 64 * 640 * 640}
+_CPU_BATCH_PIXELS = 2 * 640 * 640  # a CPU is quickest while the activations stay in its cache
+_LEAST_GPU_BATCH_PIXELS = 16 * 640 * 640
+
+
+def batch_pixels(settings: Settings, device: torch.device) -> int:
+    """How many to predict on at once. Twice the training batch takes less memory than training."""
+    if device.type == "cpu":
+        return _CPU_BATCH_PIXELS
+    return max(2 * settings.batch * settings.imgsz**2, _LEAST_GPU_BATCH_PIXELS)
 
 
 def canvas_sizes(sizes: Array, imgsz: int) -> Array:
@@ -36,10 +45,18 @@ def detections_kept(split: Split) -> int:
 class Predictor:
     """A fused copy of a detector, in float32 on the detector's device."""
 
-    def __init__(self, detector: Detector, imgsz: int, most: int, min_score: float = MIN_SCORE):
-        self.detector = channels_last(fused(detector))
+    def __init__(
+        self,
+        detector: Detector,
+        imgsz: int,
+        most: int,
+        batch_pixels: int,
+        min_score: float = MIN_SCORE,
+    ) -> None:
         self.device = next(detector.parameters()).device
+        self.detector = place(fused(detector), self.device)
         self.imgsz, self.most, self.min_score = imgsz, most, min_score
+        self.batch_pixels = batch_pixels  # halved whenever the GPU runs out of memory
 
     def __call__(self, scaled: Callable[[int], Tensor], sizes: Array) -> list[Array]:
         """For each image, rows of x, y, w, h, score and label in its original pixels.
@@ -51,13 +68,18 @@ class Predictor:
         found: dict[int, Array] = {}
         for width, height in np.unique(canvases, axis=0).tolist():
             alike = np.flatnonzero((canvases == (width, height)).all(axis=1)).tolist()
-            at_once = max(_PIXELS_AT_ONCE[self.device.type] // (width * height), 1)
-            for start in range(0, len(alike), at_once):
-                indices = alike[start : start + at_once]
-                batch = grey_canvases(len(indices), height, width, self.device)
-                for index, canvas in zip(indices, batch, strict=True):
-                    paste(scaled(index), canvas, *margins[index].tolist())
-                found.update(zip(indices, self._detect(batch), strict=True))
+            while alike:
+                indices = alike[: max(self.batch_pixels // (width * height), 1)]
+                try:
+                    images = [scaled(index) for index in indices]
+                    rows = self._detect(self._letterbox(images, margins[indices], height, width))
+                except RuntimeError as error:
+                    if len(indices) == 1 or not is_out_of_memory(error):
+                        raise
+                    self.batch_pixels = len(indices) // 2 * width * height
+                else:
+                    found.update(zip(indices, rows, strict=True))
+                    del alike[: len(indices)]
         return [
             _in_original_pixels(found[index], margins[index], inner[index], size)
             for index, size in enumerate(sizes)
@@ -68,18 +90,25 @@ class Predictor:
         sizes = np.array([image.shape[1::-1] for image in images])
         return self(lambda index: torch.from_numpy(scale_image(images[index], self.imgsz)), sizes)
 
+    def _letterbox(self, images: list[Tensor], margins: Array, height: int, width: int) -> Tensor:
+        """(images, height, width, 3) on the device. Those from the host go there in one copy."""
+        shape = (len(images), height, width, 3)
+        if images[0].is_cpu:
+            canvases = host_bytes(math.prod(shape), self.device).view(shape).fill_(GREY)
+        else:
+            canvases = images[0].new_full(shape, GREY)
+        for canvas, image, (left, top) in zip(canvases, images, margins.tolist(), strict=True):
+            canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+        return canvases.to(self.device, non_blocking=True)
+
     @torch.inference_mode()
     def _detect(self, canvases: Tensor) -> list[Array]:
-        rows = self.detector.predict(canvases.permute(0, 3, 1, 2) / 255, self.most, self.min_score)
+        images = canvases.permute(0, 3, 1, 2).contiguous(memory_format=memory_format(self.device))
+        rows = self.detector.predict(images / 255, self.most, self.min_score)
         table = torch.cat(rows).cpu()
         if not table.isfinite().all():
             raise WorkError("the detector predicts boxes that are not finite.")
         return [part.double().numpy() for part in table.split(list(map(len, rows)))]
-
-
-def predict_split(detector: Detector, pixels: Pixels, most: int) -> Detections:
-    predictor = Predictor(detector, pixels.images.imgsz, most)
-    return Detections.from_rows(predictor(pixels.__getitem__, pixels.images.split.sizes))
 
 
 def _in_original_pixels(rows: Array, margin: Array, scaled_size: Array, size: Array) -> Array:

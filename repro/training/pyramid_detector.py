@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from repro.arrays import bounds
+from repro.devices.transfer import to_device
 from repro.training.batch import Labels
 from repro.training.detector import Detector
-from repro.training.machine import to_device
 
 
 class PyramidDetector(Detector):

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -11,24 +10,36 @@ import torch
 from torch import Tensor
 
 from repro.data.cache import ScaledImages
+from repro.devices.describe import environment
+from repro.devices.memory import release_cache
+from repro.devices.transfer import to_host
+from repro.devices.tuning import memory_format
+from repro.errors import is_out_of_memory
+from repro.progress import notice
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, best_of
-from repro.results.records import Environment
+from repro.results.records import Environment, Recovery, StepChoice
+from repro.scoring.detections import Detections
 from repro.scoring.protocols import PROTOCOLS
 from repro.scoring.score import ap50_and_ap
 from repro.training.augment import Augmenter
-from repro.training.checkpoint import read_tensors, write_tensors
+from repro.training.checkpoint import Snapshot, read_tensors
+from repro.training.detector import Detector
 from repro.training.detectors import build_detector
+from repro.training.diagnosis import NotFiniteError
 from repro.training.draws import draw_epoch
 from repro.training.learner import Learner
-from repro.training.machine import environment
+from repro.training.loss_log import LossLog
 from repro.training.pixels import Pixels
-from repro.training.prediction import predict_split
+from repro.training.prediction import Predictor, batch_pixels
 from repro.training.pretrained import Weights, load_weights
+from repro.training.recovery import Recoverer
+from repro.training.residency import plan_memory
 from repro.training.schedule import Schedule
+from repro.training.stepper import Stepper
 
 SELECTION = PROTOCOLS["ultralytics-8.0"]  # which epoch is best is judged as it was in 2023
-_COUNTERS = ("steps", "updates", "steps_since_update")
+_LEAST_LOSS_SCALE = 2**-10  # under this, the scaler is skipping every update
 
 
 class Trainer:
@@ -41,19 +52,36 @@ class Trainer:
         val: ScaledImages,
         device: torch.device,
         start: Weights | None = None,
+        step: StepChoice = "auto",
+        workers_on_device: int = 1,
+        report: Callable[[str], object] = notice,
     ) -> None:
         self.spec, self.settings, self.images = spec, spec.settings, len(train.split)
+        self.device, self.report = device, report
         self.schedule = Schedule(spec.settings, math.ceil(self.images / spec.settings.batch))
         self.total_steps = self.schedule.steps_per_epoch * spec.settings.epochs
+        if device.type == "cuda":
+            release_cache()  # of the run before
         torch.manual_seed(spec.seed)
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
         self.weights_loaded = load_weights(detector.network, start) if start else 0.0
         self.learner = Learner(detector, self.schedule, device)
-        self.best = deepcopy(self.learner.average)
-        self.augmenter, self.val = Augmenter(Pixels(train, device)), Pixels(val, device)
+        self.best = deepcopy(self.learner.ema)
+        self.train, self.val = Pixels(train, device), Pixels(val, device)
+        augmenter = Augmenter(self.train, memory_format(device, self.learner.amp))
+        self.stepper = Stepper(self.learner, augmenter, step, report)
+        self.recoverer = Recoverer(self.stepper, [self.train, self.val])
+        self.memory_need = None
+        if device.type == "cuda":
+            self.memory_need = plan_memory(self.stepper, [self.train, self.val], workers_on_device)
+        self.val_batch_pixels = batch_pixels(spec.settings, device)
+
         self.history: list[Epoch] = []
+        self.unvalidated: dict[str, float] | None = None  # the losses of an epoch still to validate
         self.seconds = {"training": 0.0, "validation": 0.0}
-        self.environments = [environment(device, self.learner.mixed_precision)]
+        self.environments: list[Environment] = []
+        self._announced: Environment | None = None
+        self._snapshot: Snapshot | None = None
 
     @property
     def finished(self) -> bool:
@@ -64,60 +92,113 @@ class Trainer:
     def epoch(self, after_step: Callable[[], None] = lambda: None) -> Epoch:
         """Train and validate the next epoch."""
         started = time.perf_counter()
-        losses = self._train(after_step)
-        trained = time.perf_counter()
+        if self.unvalidated is None:
+            self.unvalidated = self._train_with_recovery(after_step)
+            started = self._clock("training", started)
+        self._snapshot = None
         ap50, ap = self.validate()
-        spent = {"training": trained - started, "validation": time.perf_counter() - trained}
-        for part, seconds in spent.items():
-            self.seconds |= {part: self.seconds[part] + seconds, f"last_{part}": seconds}
-        rate = self.schedule.at(self.learner.steps - 1).rate
-        epoch = Epoch(epoch=len(self.history) + 1, lr=rate, losses=losses, ap50=ap50, ap=ap)
+        self._clock("validation", started)
+        losses, self.unvalidated = self.unvalidated, None
+        lr = self.schedule.at(self.learner.steps - 1).rate
+        epoch = Epoch(epoch=len(self.history) + 1, lr=lr, losses=losses, ap50=ap50, ap=ap)
         self.history.append(epoch)
         if best_of(self.history) is epoch:
-            self.best.load_state_dict(self.learner.average.state_dict())
+            self.best.load_state_dict(self.learner.ema.state_dict())
         return epoch
 
     def validate(self) -> tuple[float, float]:
-        """AP50 and AP of the averaged weights."""
-        detections = predict_split(self.learner.average, self.val, SELECTION.cap.most)
+        """AP50 and mAP50-95 of the EMA."""
+        detections = self.predict(self.learner.ema, SELECTION.cap.most)
         return ap50_and_ap(self.val.images.split, detections, SELECTION)
 
+    def predict(self, detector: Detector, max_det: int) -> Detections:
+        """On the val split. If even one image at a time does not fit, room is made for it."""
+        epoch = len(self.history) + (self.unvalidated is not None)
+        while True:
+            try:
+                predictor = Predictor(detector, self.settings.imgsz, max_det, self.val_batch_pixels)
+                rows = predictor(self.val.__getitem__, self.val.images.split.sizes)
+                break
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self.recoverer.free_memory(epoch)):
+                    raise
+            release_cache()
+        if predictor.batch_pixels < self.val_batch_pixels:
+            self.val_batch_pixels = predictor.batch_pixels
+            action = "Out of GPU memory in validation, which now takes fewer images at once."
+            self.recoverer.record(Recovery(epoch=epoch, cause="memory", action=action))
+        return Detections.from_rows(rows)
+
+    def _train_with_recovery(self, after_step: Callable[[], None]) -> dict[str, float]:
+        """An overflow also spoils batch norm's statistics, so a redo starts from the checkpoint."""
+        self.recoverer.begin_epoch()
+        start = self.snapshot() if self.device.type == "cuda" else None
+        while True:
+            try:
+                return self._train(after_step)
+            except (NotFiniteError, RuntimeError) as error:
+                if not self.recoverer.from_training_error(error, len(self.history) + 1):
+                    raise
+            # Only here is the traceback gone, with the activations that it kept alive.
+            release_cache()
+            assert start
+            self._load_weights(start)
+
     def _train(self, after_step: Callable[[], None]) -> dict[str, float]:
-        epoch, batch = len(self.history), self.settings.batch
+        epoch, batch, learner = len(self.history), self.settings.batch, self.learner
+        if not self.recoverer.redoing_in_float32:
+            self.stepper.capture(self.total_steps - learner.steps)
+        used = environment(self.device, learner.amp, self.stepper.kind)
+        if used != self._announced:
+            self._announced = used
+            self.report(f"Training on {used.hardware} ({used.method}).")
+
         draws = draw_epoch(self.settings, self.images, self.spec.seed, epoch)
         # For whatever is random inside a detector, such as dropout.
         torch.manual_seed((self.spec.seed + 1) * 1_000_003 + epoch)
-        terms: dict[str, list[Tensor]] = defaultdict(list)
+        log = LossLog(self.device)
         for start in range(0, self.images, batch):
-            step = self.learner.step(self.augmenter.batch(draws[start : start + batch]))
-            for name, term in step.items():
-                terms[name].append(term)
+            log.add(self.stepper.step(draws[start : start + batch]))
             after_step()
-        self.learner.check()
-        return {name: torch.stack(steps).mean().item() for name, steps in terms.items()}
+        losses = log.means()
+        if learner.scaler.get_scale() < _LEAST_LOSS_SCALE:
+            raise NotFiniteError("the gradient is not finite at any loss scale.")
+        if used not in self.environments:
+            self.environments.append(used)
+        return losses
 
-    def save(self, path: Path, keep_old_as: Path | None = None) -> None:
-        """Write all that the next epoch depends on."""
-        notes = {name: getattr(self.learner, name) for name in _COUNTERS} | {
-            "scaler": self.learner.scaler.state_dict(),
-            "history": [epoch.model_dump() for epoch in self.history],
-            "seconds": self.seconds,
-            "environments": [one.model_dump() for one in self.environments],
-        }
-        write_tensors(path, self._tensors(), notes, keep_old_as)
+    def _clock(self, part: str, started: float) -> float:
+        now = time.perf_counter()
+        self.seconds |= {part: self.seconds[part] + now - started, f"last_{part}": now - started}
+        return now
+
+    def snapshot(self) -> Snapshot:
+        """A copy on the host of all that the next epoch depends on."""
+        if self._snapshot is None:
+            notes = self.learner.counters() | {
+                "history": [epoch.model_dump() for epoch in self.history],
+                "unvalidated": self.unvalidated,
+                "seconds": dict(self.seconds),
+                "environments": [used.model_dump() for used in self.environments],
+                "recoveries": [record.model_dump() for record in self.recoverer.records],
+            }
+            self._snapshot = Snapshot(to_host(self._tensors(), self.device), notes)
+        return self._snapshot
 
     def restore(self, path: Path) -> None:
-        tensors, notes = read_tensors(path)
-        for name, tensor in self._tensors().items():
-            tensor.copy_(tensors[name])
-        for name in _COUNTERS:
-            setattr(self.learner, name, notes[name])
-        if notes["scaler"]:  # a run that began on a CPU has none
-            self.learner.scaler.load_state_dict(notes["scaler"])
+        self._snapshot = snapshot = read_tensors(path)
+        self._load_weights(snapshot)
+        notes = snapshot.notes
         self.history = [Epoch(**epoch) for epoch in notes["history"]]
-        self.seconds = notes["seconds"]
-        earlier = [Environment(**one) for one in notes["environments"]]
-        self.environments = earlier + [one for one in self.environments if one not in earlier]
+        self.unvalidated, self.seconds = notes.get("unvalidated"), dict(notes["seconds"])
+        self.environments = [Environment(**used) for used in notes["environments"]]
+        self.recoverer.records = [Recovery(**record) for record in notes.get("recoveries", [])]
+
+    def _load_weights(self, snapshot: Snapshot) -> None:
+        """With the optimizer's state and the counters."""
+        for name, tensor in self._tensors().items():
+            tensor.copy_(snapshot.tensors[name])
+        self.learner.load_counters(snapshot.notes)
 
     def _tensors(self) -> dict[str, Tensor]:
         return self.learner.tensors() | self.best.state_dict(prefix="best.")

@@ -8,20 +8,18 @@ from torch.nn import functional as F
 
 from repro.models.yolo import BINS, Logits, YOLOv8, anchors, decode
 from repro.recipes.design import Design
-from repro.training.assigner import Candidates, assign, list_candidates
+from repro.training.assigner import Candidates, assign, list_candidates, padding_candidates
 from repro.training.batch import Labels
 from repro.training.box_losses import BoxPairs, box_loss
-from repro.training.detector import Detector
+from repro.training.detector import StaticDetector
 from repro.training.suppression import suppress
 
-LEAST_PAIRS_PER_IMAGE = 4096  # of a padded batch
 MOST_CANDIDATES = 30_000
 SUPPRESSION_OVERLAP = 0.7
 
 
-class YoloDetector(Detector):
+class YoloDetector(StaticDetector):
     network: YOLOv8
-    static = True
     method = f"multi-label; per-class NMS at IoU {SUPPRESSION_OVERLAP}; float32"
 
     def __init__(self, design: Design, classes: int, steps: int) -> None:
@@ -30,23 +28,16 @@ class YoloDetector(Detector):
         self.box_loss = box_loss(design.loss, steps)
         self.gains = design.loss.box_gain, design.loss.class_gain, design.loss.dfl_gain
         self.widen = design.settings.assigner == "widened"
-        self._room = LEAST_PAIRS_PER_IMAGE * design.settings.batch
 
     def targets(self, labels: Labels, images: Tensor) -> Candidates:
-        height, width = images.shape[2:]
-        listed = list_candidates(labels, height, width, self.network.strides, self.widen)
-        return listed.to(images.device)
+        return self.host_targets(labels, *images.shape[2:]).to(images.device)
 
-    def padded(self, targets: Candidates) -> Candidates:
-        """To a power of two that never falls, so that a run compiles only once or twice."""
-        pairs = len(targets.cell)
-        self._room = max(self._room, 1 << pairs.bit_length())
-        return Candidates(
-            *(
-                torch.cat([one, one.new_zeros(self._room - pairs, *one.shape[1:])])
-                for one in targets
-            )
-        )
+    def host_targets(self, labels: Labels, height: int, width: int) -> Candidates:
+        return list_candidates(labels, height, width, self.network.strides, self.widen)
+
+    def padding(self, rows: int, images: int, height: int, width: int) -> Candidates:
+        anchor_count = sum(height * width // stride**2 for stride in self.network.strides)
+        return padding_candidates(rows, images * anchor_count)
 
     def loss(self, images: Tensor, targets: Candidates) -> dict[str, Tensor]:
         logits = self.network.logits(images)

@@ -185,7 +185,7 @@ def test_twenty_optimizer_steps_give_stocks_weights_and_average(
 
     assert learner.updates == expected["updates"] == 20
     names = [name for name, _ in detector.network.named_parameters()]
-    for ours, theirs in ((learner.detector, "weights"), (learner.average, "average")):
+    for ours, theirs in ((learner.detector, "weights"), (learner.ema, "average")):
         states = ours.network.state_dict(), from_stock(expected[theirs])
         # What was learnt, and not the weights themselves, most of which is the common start.
         learnt = [{name: state[name] - start[name] for name in names} for state in states]

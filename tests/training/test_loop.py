@@ -7,6 +7,7 @@ from repro.errors import WorkError
 from repro.results.history import Epoch, best_of
 from repro.training import prediction
 from repro.training.batch import Batch, Labels
+from repro.training.checkpoint import write_tensors
 from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
@@ -89,7 +90,7 @@ def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
     whole, first = (trainer(smoke, "epochs=4", "close_mosaic=1", *changes) for _ in range(2))
     for run in (whole, whole, whole, whole, first, first):
         run.epoch()
-    first.save(tmp_path / "state")
+    write_tensors(tmp_path / "state", *first.snapshot())
     second = trainer(smoke, "epochs=4", "close_mosaic=1", *changes)
     second.restore(tmp_path / "state")
     while not second.finished:
@@ -130,7 +131,7 @@ def test_every_detector_handles_images_with_no_objects_and_with_900(name):
         assert all(term.isfinite() for term in learner.step(Batch(images, labels)).values())
     assert all(weight.isfinite().all() for weight in learner.detector.parameters())
 
-    found = prediction.Predictor(learner.average, 128, 500, 1e-6).on_images(
+    found = prediction.Predictor(learner.ema, 128, 500, 128**2, 1e-6).on_images(
         [np.zeros((50, 80, 3), np.uint8)]
     )
     assert 0 < len(found[0]) <= 500
@@ -146,7 +147,7 @@ def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
         random.integers(0, 256, (*shape, 3), np.uint8)
         for shape in [(90, 160), (160, 90), (90, 160)]
     ]
-    predictor = prediction.Predictor(detector, 96, 20)
+    predictor = prediction.Predictor(detector, 96, 20, batch_pixels=10 * 96**2)
     for together, image in zip(predictor.on_images(images), images, strict=True):
         assert len(together) == 20
         np.testing.assert_allclose(together, predictor.on_images([image])[0], atol=0.01)

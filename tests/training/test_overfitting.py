@@ -47,6 +47,6 @@ def test_a_handful_of_real_images_is_learnt(name, real_data, home):
     while ap50 <= 80 and learner.steps < 400:
         for _ in range(10):
             learner.step(batch)
-        ap50 = ap50_on(batch, learner.average)
+        ap50 = ap50_on(batch, learner.ema)
     print(f"{name}: AP50 {ap50:.1f} after {learner.steps} steps")
     assert ap50 > 80

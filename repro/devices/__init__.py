@@ -1,0 +1,1 @@
+"""Choosing and describing a device, and what is tuned for a CPU or a GPU."""

@@ -1,0 +1,105 @@
+"""Augmentation, forward, loss, backward and accumulation, as one CUDA graph."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repro.devices import cuda_graph
+from repro.devices.transfer import StaticTensors
+from repro.recipes.design import Settings
+from repro.training.augment import Augmenter
+from repro.training.detector import StaticDetector, Terms, autocast_loss, total_of
+from repro.training.draws import Draws, draw_epoch
+from repro.training.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
+
+_SAMPLED_BATCHES = 50  # of each kind of epoch
+_CAPACITY_STEP = 1024
+
+
+class ReplayError(RuntimeError):
+    """A graph that was captured and checked could not be launched."""
+
+
+class StepGraph:
+    """For batches of one size whose targets fit in `capacity` rows.
+
+    The optimizer's update stays outside: it is a few kernels, and its rates change.
+    """
+
+    def __init__(
+        self,
+        detector: StaticDetector,
+        augmenter: Augmenter,
+        example: Draws,
+        capacity: int,
+        amp: bool,
+        compiled: bool,
+    ) -> None:
+        """Capturing changes the detector's running statistics and gradients."""
+        self.batch_size, self.capacity, self.compiled = len(example), capacity, compiled
+        self._detector, self._augmenter = detector, augmenter
+        self._pixels, table = augmenter.warp_inputs(example)
+        padding = detector.padding(capacity, self.batch_size, augmenter.size, augmenter.size)
+        self._inputs = StaticTensors([*table, *padding], self._pixels.device)
+        self._loss_scale = torch.ones((), device=self._pixels.device)
+
+        static_table = WarpTable(*self._inputs.tensors[: len(table)])
+        static_targets = type(padding)(*self._inputs.tensors[len(table) :])
+        weights = [weight for weight in detector.parameters() if weight.requires_grad]
+        sums = [weight.grad for weight in weights if weight.grad is not None]
+        augment, loss = augment_pixels, autocast_loss
+        if compiled:
+            torch.compiler.reset()  # earlier runs' versions would count against dynamo's limit
+            augment = cuda_graph.compiled(augment, INDUCTOR_OPTIONS)
+            loss = cuda_graph.compiled(loss)
+
+        def accumulate() -> Terms:
+            images = augment(self._pixels, static_table, augmenter.layout)
+            terms = loss(detector, images, static_targets, amp)
+            scaled = total_of(terms) * self._loss_scale
+            # Unlike `backward`, this adds all the gradients in a few kernels.
+            torch._foreach_add_(sums, torch.autograd.grad(scaled, weights, materialize_grads=True))
+            return {name: term.detach() for name, term in terms.items()}
+
+        self.load(example)
+        self._graph, self._terms = cuda_graph.capture(accumulate, self._pixels.device)
+
+    def load(self, draws: Draws) -> bool:
+        """Send a batch to the graph's inputs, if it fits them."""
+        if len(draws) != self.batch_size:
+            return False
+        size = self._augmenter.size
+        targets = self._detector.host_targets(self._augmenter.labels(draws), size, size)
+        if len(targets[0]) > self.capacity:
+            return False
+        pixels, table = self._augmenter.warp_inputs(draws)
+        assert pixels is self._pixels, "the images have moved since the graph was captured"
+        self._inputs.fill([*table, *targets])
+        return True
+
+    def replay(self, loss_scale: Tensor) -> Terms:
+        """Add the loaded batch's gradient, times a scale. The next replay overwrites the terms."""
+        self._loss_scale.copy_(loss_scale)
+        try:
+            self._graph.replay()
+        except RuntimeError as error:
+            raise ReplayError(str(error)) from error
+        return self._terms
+
+
+def choose_capacity(detector: StaticDetector, augmenter: Augmenter, settings: Settings) -> int:
+    """Rows of targets that all but about one batch in a thousand fit in.
+
+    It does not depend on the seed, so that a row's seeds share what is compiled.
+    """
+    images, size = len(augmenter.pixels.images.split), settings.imgsz
+    batch, capacity = min(settings.batch, images), 0.0
+    for epoch in (0, settings.epochs - 1):  # mosaic may be on in one and off in the other
+        rows: list[int] = []
+        for seed in range(-(-_SAMPLED_BATCHES // (images // batch))):
+            draws = draw_epoch(settings, images, seed, epoch)
+            for start in range(0, images - batch + 1, batch)[:_SAMPLED_BATCHES]:
+                labels = augmenter.labels(draws[start : start + batch])
+                rows.append(len(detector.host_targets(labels, size, size)[0]))
+        capacity = max(capacity, max(rows), float(np.mean(rows) + 4 * np.std(rows)))
+    return (int(capacity) // _CAPACITY_STEP + 1) * _CAPACITY_STEP

@@ -1,0 +1,226 @@
+"""The commands, on the simulated GPU."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from repro.bench import pieces, selftest
+from repro.devices.timing import seconds
+from repro.results.store import Store
+from repro.runner import conduct, estimate
+from repro.training.checkpoint import read_tensors
+from repro.training.prediction import Predictor
+from repro.training.step_graph import StepGraph
+from repro.training.trainer import Trainer
+from tests.runner.processes import outcomes
+from tests.support import write_visdrone
+
+TINY = (
+    "--smoke",
+    "--dataset",
+    "tiny",
+    "--set",
+    "imgsz=64",
+    "--set",
+    "batch=4",
+    "--set",
+    "epochs=2",
+)
+BASELINE = ("run", "table6", "--rows", "baseline", *TINY)
+
+
+@pytest.fixture
+def gpu(card, repro, home):
+    """As `repro`, with a dataset of four images."""
+    repro("data", "add", "tiny", "--from", write_visdrone(home / "source", images=4))
+    return repro
+
+
+@contextmanager
+def fault(owner, name, when, error):
+    """Have a method raise whenever this holds of its object."""
+    real = getattr(owner, name)
+
+    def method(self, *arguments, **options):
+        if when(self):
+            raise error
+        return real(self, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, method)
+        yield
+
+
+@pytest.mark.parametrize("row", ["full", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"])
+def test_every_detector_trains_validates_resumes_predicts_and_exports(row, gpu, home):
+    command = (
+        "run",
+        "detectors",
+        "--rows",
+        row,
+        *TINY,
+        "--set",
+        "warmup_epochs=0",
+        "--set",
+        "epochs=8",
+    )
+    gpu(*command)
+    left_alone = outcomes(home)
+    gpu("remove", row)
+    with fault(Trainer, "epoch", lambda trainer: len(trainer.history) == 7, KeyboardInterrupt):
+        gpu(*command, status=130)
+    said = gpu(*command).err
+    assert "after epoch 7" in said
+    assert outcomes(home) == left_alone
+
+    (folder,) = Store(home)
+    step = "graph" if row == "full" else "eager"
+    assert [(it.device, it.precision, it.step) for it in folder.result.environments] == [
+        ("cuda", "mixed", step)
+    ]
+    announced = f"{row}, seed 0: Training on Simulated GPU (mixed precision, "
+    assert announced in said
+    assert announced in folder.log_file.read_text()
+    assert folder.result.peak_gpu_gb > 0
+
+    images = home / "source" / "VisDrone2019-DET-val" / "images"
+    assert "in 4 images" in gpu("predict", row, images, "--min-score", 0.001).out
+    gpu("export", row, "--format", "coco", "--split", "train", "--out", "train.json")
+    assert isinstance(json.loads((home / "train.json").read_text()), list)
+    if row == "full":
+        with _disable_current_modes():  # which ONNX's tracer cannot run under. It uses no GPU.
+            gpu("export", row, "--format", "onnx", "--out", "model.onnx")
+
+
+def test_latency_is_timed_on_the_gpu_after_counting_on_the_cpu(gpu, home):
+    rows = "{yolo: {}, vit: {model: {backbone: efficientvit}}, rcnn: {model: {detector: faster-rcnn, backbone: resnet18, slim: true}}}"  # noqa: E501
+    (home / "few.yaml").write_text(f"settings: {{imgsz: 64}}\nrows: {rows}")
+    entries = json.loads(gpu("audit", "few.yaml", "--latency", "--json").out)
+    assert [(it["hardware"], it["latency_ms"] > 0) for it in entries] == [
+        ("Simulated GPU", True)
+    ] * 3
+
+
+def test_a_dry_run_times_the_graph_and_counts_fusing_once_an_epoch(gpu, card, monkeypatch):
+    def pretend_seconds(work, device):
+        work()
+        if getattr(work, "func", None) is Predictor:
+            return 1.0
+        return {"train_steps": 4 * 0.5, "validate": 1.0 + 4 * 0.25}[work.__name__]
+
+    monkeypatch.setattr(estimate, "seconds", pretend_seconds)
+    shown = gpu(*BASELINE, "--set", "epochs=40", "--dry-run").out
+    assert card.launches["graph"] > 8
+    assert "about 100 s" in shown  # 40 × (0.5 + 1 + 4 × 0.25)
+    assert re.search(r"baseline needs about 1\.\d GB of GPU memory .* No row needs more", shown)
+    assert "compiled" not in shown
+    assert "1 run will be compiled" in gpu(*BASELINE, "--set", "epochs=999", "--dry-run").out
+
+
+def test_a_dry_run_names_a_batch_that_fits_when_the_recipes_does_not(gpu, card):
+    card.total = 1.65e9
+    command = (*BASELINE, "--set", "imgsz=640", "--dry-run")
+    assert "It fits with --set batch=2" in gpu(*command).out
+    assert "No row needs more" in gpu(*command, "--set", "batch=2").out
+
+
+def test_an_overflow_is_in_the_record_and_in_the_report(gpu, home, monkeypatch):
+    real, overflows = StepGraph.replay, iter([False] * 3 + [True])
+
+    def replay(graph, loss_scale):
+        factor = torch.inf if next(overflows, False) else 1
+        return {name: term * factor for name, term in real(graph, loss_scale).items()}
+
+    monkeypatch.setattr(StepGraph, "replay", replay)
+    output = gpu(*BASELINE)
+    (folder,) = Store(home)
+    assert [(it.epoch, it.cause) for it in folder.result.recoveries] == [(2, "overflow")]
+    assert "Epoch 2: Float16 overflowed" in output.err
+    assert "Redone in float32 after an overflow: 1 epoch." in output.out
+
+
+def test_an_epoch_whose_validation_never_fits_is_not_trained_again(gpu, home, card):
+    gpu(*BASELINE)
+    left_alone = outcomes(home)
+    gpu("remove", "baseline")
+    out_of_memory = torch.OutOfMemoryError("CUDA out of memory.")
+    with fault(Predictor, "_detect", lambda predictor: True, out_of_memory):
+        assert "out of GPU memory. Add --dry-run" in gpu(*BASELINE, status=1).err
+    (folder,) = Store(home)
+    assert read_tensors(folder.resume_files[0]).notes["steps"] == 1
+    with fault(Trainer, "_train", lambda trainer: not trainer.history, AssertionError):
+        gpu(*BASELINE)
+    assert outcomes(home) == left_alone
+
+
+def test_a_fatal_cuda_error_ends_the_worker_and_leaves_the_other_runs_pending(gpu, home, card):
+    def lose_the_card(graph):
+        card.lost = True
+
+    command = ("run", "table6", "--rows", "baseline,bifpn,pan-c3", *TINY)
+    with fault(StepGraph, "replay", lose_the_card, None):
+        said = gpu(*command, status=1).err
+    assert "GPU 0 had a fatal error" in said
+    assert "Going on" not in said
+    assert sorted(folder.state() for folder in Store(home)) == ["failed", "pending", "pending"]
+
+
+def test_the_next_epoch_trains_while_a_checkpoint_is_written(gpu, home, monkeypatch):
+    gpu(*BASELINE)
+    left_alone = outcomes(home)
+    gpu("remove", "baseline")
+    second_epoch_trained, write = threading.Event(), conduct.write_tensors
+
+    def slow_write(*arguments, **options):
+        assert second_epoch_trained.wait(timeout=120)
+        write(*arguments, **options)
+
+    def stop_after_training(trainer):
+        if trainer.history:
+            second_epoch_trained.set()
+        return bool(trainer.history)
+
+    monkeypatch.setattr(conduct, "write_tensors", slow_write)
+    with fault(Trainer, "validate", stop_after_training, KeyboardInterrupt):
+        gpu(*BASELINE, status=130)
+    assert "after epoch 1" in gpu(*BASELINE).err
+    assert outcomes(home) == left_alone
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    """The simulated GPU is only in this one."""
+
+    @contextmanager
+    def apart(set_up, device, tuned):
+        yield partial(seconds, set_up(), device)
+
+    monkeypatch.setattr(pieces, "apart", apart)
+
+
+def test_the_selftest_passes_on_a_sound_gpu(gpu, home, one_process):
+    report = json.loads(gpu("selftest", "--imgsz", 64, "--json").out)
+    assert report["machine"]["GPU"].startswith("Simulated GPU (sm_86)")
+    assert [(check["check"], check["passed"]) for check in report["checks"]] == [
+        (name, True) for name in ("fast step", "agrees with the CPU", "trains and resumes", "speed")
+    ]
+    assert "(mixed precision, CUDA graph)" in report["checks"][2]["detail"]
+
+
+def test_the_selftest_fails_on_a_gpu_that_computes_wrongly(gpu, card, monkeypatch):
+    real = card.execute
+
+    def execute(op, args, kwargs):
+        out = real(op, args, kwargs)
+        return out * 1.5 if op is torch.ops.aten.silu_backward.default else out
+
+    monkeypatch.setattr(card, "execute", execute)
+    monkeypatch.setattr(selftest.SelfTest, "trains_and_resumes", lambda self: "left out")
+    monkeypatch.setattr(selftest.SelfTest, "speed", lambda self, kind: "left out")
+    assert "FAILED agrees with the CPU" in gpu("selftest", "--imgsz", 64, status=1).out

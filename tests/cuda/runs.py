@@ -1,0 +1,60 @@
+"""Small runs on the simulated GPU."""
+
+import torch
+
+from repro.data.cache import scaled_images
+from repro.devices.transfer import StaticTensors
+from repro.training.trainer import Trainer
+from repro.training.yolo_detector import YoloDetector
+from tests.cuda.card import CUDA
+from tests.support import design, write
+
+_PLUGIN = """import random, numpy, torch
+from torch import nn
+calls = 0
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("level", torch.ones(()))
+    def forward(self, x):
+        global calls
+        {}
+"""
+
+
+def small_trainer(smoke, *changes, images=8, **options):
+    """Two batches to an epoch, by default. What it reports is kept in `.said`."""
+    spec, said = design("imgsz=64", "batch=4", "nominal_batch=4", *changes), []
+    train, val = (
+        scaled_images(smoke.split(name).sample(count), spec.settings.imgsz, smoke.cache_folder)
+        for name, count in (("train", images), ("val", 4))
+    )
+    trainer = Trainer(spec, train, val, CUDA, report=said.append, **options)
+    trainer.said = said
+    trainer.learner._scaler._init_scale = 8.0  # or else the first ten updates are skipped
+    if isinstance(trainer.learner.detector, YoloDetector):
+        for branch in trainer.learner.detector.network.head.cv2:  # small boxes, which get weight
+            branch[-1].bias.detach().copy_(-torch.arange(16.0).repeat(4))
+    return trainer
+
+
+def padded_targets(detector, labels, images, rows=1024):
+    """As a graph has them."""
+    count, _, height, width = images.shape
+    padding = detector.padding(rows, count, height, width)
+    static = StaticTensors(padding, images.device)
+    static.fill(detector.host_targets(labels, height, width))
+    return type(padding)(*static.tensors)
+
+
+def attention(folder, forward):
+    """The setting for a plug-in block whose `forward` is this line."""
+    return f"attention={write(folder / 'block.py', _PLUGIN.format(forward))}:Block"
+
+
+def assert_same_state(first, second):
+    """Bit for bit: the weights, their EMA, the statistics and the optimizer's state."""
+    one, other = first.snapshot(), second.snapshot()
+    torch.testing.assert_close(one.tensors, other.tensors, atol=0, rtol=0)
+    assert one.notes["updates"] == other.notes["updates"] > 0

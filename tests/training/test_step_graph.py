@@ -1,0 +1,301 @@
+"""The captured step, on the simulated GPU, and as much of compiling as a CPU can show."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from repro.devices import cuda_graph
+from repro.models.norm import LeanConv
+from repro.training import stepper as stepper_module
+from repro.training.augment import Augmenter
+from repro.training.box_losses import BOX_LOSSES
+from repro.training.detector import autocast_loss, total_of
+from repro.training.detectors import build_detector
+from repro.training.draws import draw_epoch
+from repro.training.loss_log import LossLog
+from repro.training.pixels import Pixels
+from repro.training.step_graph import StepGraph, choose_capacity
+from repro.training.stepper import should_compile
+from repro.training.warp import augment_pixels
+from tests.cuda.card import CUDA
+from tests.cuda.runs import assert_same_state, attention, padded_targets, small_trainer
+from tests.support import design
+from tests.training.oracle import CPU, generated_batch
+
+FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=head")
+
+
+@pytest.mark.parametrize("name", BOX_LOSSES)
+def test_padding_changes_no_loss_gradient_or_state(name, smoke):
+    batch, outcomes = generated_batch(smoke, 160), []
+    for pad in (False, True):
+        torch.manual_seed(0)
+        detector = build_detector(design(f"loss={name}"), 10, steps=30)
+        make = partial(padded_targets, detector, rows=2048) if pad else detector.targets
+        targets = make(batch.labels, batch.images)
+        logits = detector.network.logits(batch.images)
+        terms = detector.loss_of(logits, targets, (160, 160))
+        gradients = torch.autograd.grad(total_of(terms), logits)
+        outcomes.append((terms, gradients, getattr(detector.box_loss, "mean", None)))
+    assert outcomes[0][0]["box"] > 0.01
+    torch.testing.assert_close(*outcomes)
+
+
+@pytest.mark.parametrize("changes", [(), FULL], ids=["baseline", "full-p2head"])
+def test_real_batches_fit_the_capacity_and_their_padding_shares_no_anchor(changes, crowded):
+    spec = design(*changes)
+    detector, augmenter = build_detector(spec, 10), Augmenter(Pixels(crowded(640), CPU))
+    capacity, pairs = choose_capacity(detector, augmenter, spec.settings), []
+    for epoch in range(0, 290, 7):
+        draws = draw_epoch(spec.settings, 96, seed=100, epoch=epoch)
+        for start in range(0, 96, 16):
+            labels = augmenter.labels(draws[start : start + 16])
+            pairs.append(len(detector.host_targets(labels, 640, 640).cell))
+    assert np.mean(np.array(pairs) > capacity) < 0.01
+    assert np.mean(pairs) > capacity / 3
+    assert len(detector.padding(capacity, 16, 640, 640).cell.unique()) == capacity
+
+
+def test_the_step_traces_as_one_graph_for_any_labels_and_computes_the_same(smoke):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    traced = torch.compile(autocast_loss, backend=backend, fullgraph=True, dynamic=False)
+    batch = generated_batch(smoke, 64)
+    fewer = batch._replace(labels=type(batch.labels)(*(column[:3] for column in batch.labels)))
+    outcomes = []
+    for loss in (autocast_loss, traced):
+        torch.manual_seed(0)
+        detector = build_detector(design(*FULL, "loss=wiou-v3"), 10, steps=30)
+        for one in (batch, fewer):
+            targets = padded_targets(detector, one.labels, one.images)
+            total_of(loss(detector, one.images, targets, False)).backward()
+        gradients = [weight.grad for weight in detector.parameters()]
+        outcomes.append((detector.state_dict(), gradients))
+    assert len(graphs) == 1
+    torch.testing.assert_close(*outcomes, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
+def test_twenty_replays_give_the_eager_steps_weights(resident, card, gpu_trainer):
+    # Five full batches and a short one to an epoch. Over these 24 steps the rates, the momentum
+    # and the accumulation all warm up, the loss scale is found, and the mosaic closes.
+    changes = ("epochs=4", "close_mosaic=1", "nominal_batch=64", "loss=wiou-v3")
+    eager, replayed = (gpu_trainer(*changes, images=22, step=step) for step in ("eager", "graph"))
+    if not resident:
+        replayed.train.resident = None
+    for trainer in (eager, replayed):
+        trainer.learner._scaler._init_scale = 2.0**13
+        trainer.stepper.capture(steps_left=0)
+        card.launches.clear()
+        while not trainer.finished:
+            trainer.epoch()
+    assert card.launches["graph"] == 20
+    assert 5 < replayed.learner.updates < 20
+    assert replayed.learner.scaler.get_scale() == eager.learner.scaler.get_scale() < 2**13
+    assert replayed.history == eager.history
+    assert_same_state(eager, replayed)
+
+
+def weights_of(trainer):
+    return torch.cat(
+        [weight.detach().flatten() for weight in trainer.learner.detector.parameters()]
+    )
+
+
+def test_twenty_replays_learn_what_unpadded_eager_steps_learn(card, smoke):
+    # In float32 and at a low rate, since training is otherwise chaotic in one rounding.
+    changes = ("amp=false", "lr0=0.00001", "warmup_bias_lr=0.00001", "nominal_batch=64")
+    learnt = []
+    for step in ("eager", "graph"):
+        trainer = small_trainer(smoke, *changes, images=80, step=step)
+        start = weights_of(trainer)
+        assert trainer.epoch().losses["box"] > 1
+        learnt.append(weights_of(trainer) - start)
+    assert trainer.stepper.kind == "graph"
+    assert (learnt[1] - learnt[0]).norm() < 0.01 * learnt[0].norm()
+
+
+def test_a_batch_with_too_many_pairs_takes_the_eager_step(card, gpu_trainer):
+    eager, replayed = (gpu_trainer(images=16, step=step) for step in ("eager", "graph"))
+    replayed.stepper.capture(steps_left=0)
+    draws = draw_epoch(replayed.settings, 16, seed=0, epoch=0)
+    labels = [replayed.stepper.augmenter.labels(draws[n : n + 4]) for n in range(0, 16, 4)]
+    pairs = sorted(len(replayed.learner.detector.host_targets(one, 64, 64).cell) for one in labels)
+    replayed.stepper.graph.capacity = pairs[1]
+    card.launches.clear()
+    for trainer in (eager, replayed):
+        trainer.epoch()
+    assert card.launches["graph"] == 2
+    assert_same_state(eager, replayed)
+
+
+@pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
+def test_a_step_launches_at_most_30_kernels_beside_the_graph_and_never_waits(
+    resident, card, gpu_trainer
+):
+    trainer, log = gpu_trainer(), LossLog(CUDA)
+    if not resident:
+        trainer.train.resident = None
+    trainer.stepper.capture(steps_left=0)
+    for draws in trainer.stepper.examples[:2]:  # the first step also clears the gradients
+        card.launches.clear()
+        card.waits.clear()
+        log.add(trainer.stepper.step(draws))
+    assert trainer.learner.updates == 2
+    assert card.launches["graph"] == 1
+    assert card.launches.total() <= 30
+    assert not card.waits
+
+
+def test_dropout_is_drawn_afresh_in_each_replay(card, gpu_trainer, tmp_path):
+    block = attention(tmp_path, "return nn.functional.dropout(x, 0.3, self.training)")
+    eager, replayed = (gpu_trainer(block, step=step) for step in ("eager", "graph"))
+    for trainer in (eager, replayed):
+        trainer.epoch()
+    assert replayed.stepper.kind == "graph"
+    assert_same_state(eager, replayed)
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        ("return x if x.mean() > 1e3 else x / 2", "synchronizing"),
+        ("return x * torch.tensor([0.5], device=x.device)", "synchronizing"),
+        ("torch.cuda.synchronize(); return x", "operation failed"),
+        ("self.calls += 1; return x", "assigns to detector.network.attention.0.calls"),
+        ("type(self).seen = x.detach(); return x", "assigns to detector.network.attention.0.seen"),
+        ("calls += 1; return x", "assigns to the global `calls`"),
+        ("self.level = self.level * 0.9; return x * self.level", "attention.0.level"),
+        ("random.random(); return x", "draws from Python's `random`"),
+        ("numpy.random.rand(); return x", "draws from `numpy.random`"),
+        ("return x * (1 + torch.rand(()))", "draws from torch's generator on the CPU"),
+    ],
+)
+def test_a_block_that_cannot_be_captured_takes_the_eager_step(
+    forward, cause, card, gpu_trainer, tmp_path
+):
+    trainer = gpu_trainer(attention(tmp_path, forward), images=4)
+    before = trainer.snapshot().tensors
+    trainer.stepper.capture(steps_left=0)
+    assert (trainer.stepper.kind, trainer.stepper.choice) == ("eager", "eager")
+    assert cause in trainer.said[0]
+    trainer._snapshot = None
+    torch.testing.assert_close(trainer.snapshot().tensors, before, atol=0, rtol=0)
+    assert (card.stream, card.sync_debug_mode, card.generator_stuck) == ("default", 0, False)
+
+
+def failing(function, options=None):
+    def call(*arguments):
+        raise RuntimeError("no compiler")
+
+    return call
+
+
+def altering(change):
+    """A compiler that gets the loss wrong in this way."""
+
+    def compile_(function, options=None):
+        return function if function is augment_pixels else partial(change, function)
+
+    return compile_
+
+
+def larger_loss(loss, *arguments):
+    return {name: 1.05 * term for name, term in loss(*arguments).items()}
+
+
+def lost_gradient(loss, *arguments):
+    terms = loss(*arguments)
+    return terms | {"class": terms["class"].detach()}
+
+
+def statistics_left_alone(loss, detector, *arguments):
+    norm = detector.network.pooling.cv1.bn
+    norm.momentum, momentum = 0.0, norm.momentum
+    try:
+        return loss(detector, *arguments)
+    finally:
+        norm.momentum = momentum
+
+
+@pytest.mark.parametrize(
+    ("compiler", "said"),
+    [
+        (failing, "no compiler"),
+        *(
+            (altering(fault), "off float32")
+            for fault in (larger_loss, lost_gradient, statistics_left_alone)
+        ),
+    ],
+    ids=["fails", "loss", "gradient", "statistics"],
+)
+def test_a_compiled_step_that_fails_or_differs_is_dropped_for_the_graph(
+    compiler, said, card, gpu_trainer, monkeypatch
+):
+    monkeypatch.setattr(cuda_graph, "compiled", compiler)
+    eager, fallen_back = (gpu_trainer(step=step) for step in ("eager", "compiled"))
+    for trainer in (eager, fallen_back):
+        trainer.epoch()
+    assert said in fallen_back.said[1]
+    assert [used.step for used in fallen_back.environments] == ["graph"]
+    assert_same_state(eager, fallen_back)
+
+
+def test_a_graph_that_misses_its_new_inputs_is_dropped(card, gpu_trainer, monkeypatch):
+    monkeypatch.setattr(StepGraph, "load", lambda self, draws: True)
+    stepper = gpu_trainer().stepper
+    stepper.capture(steps_left=0)
+    assert stepper.kind == "eager"
+
+
+def rounded_once(loss, *arguments):
+    """As fused kernels do: batch norm and SiLU in float32, with no float16 between them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LeanConv, "forward", lambda m, x: m.act(m.bn(m.conv(x).float())).half())
+        return loss(*arguments)
+
+
+def test_a_compiled_step_that_only_rounds_differently_is_kept(card, gpu_trainer, monkeypatch):
+    monkeypatch.setattr(cuda_graph, "compiled", altering(rounded_once))
+    trainer = gpu_trainer("imgsz=96", step="compiled")
+    trainer.epoch()
+    errors, eager_errors = trainer.stepper.checked
+    assert 0 < errors.gradient != eager_errors.gradient
+    assert trainer.said[-1] == "Training on Simulated GPU (mixed precision, compiled CUDA graph)."
+
+
+@pytest.mark.parametrize(("steps_left", "kind"), [(192, "graph"), (300 * 405, "compiled")])
+def test_only_a_long_run_is_compiled(steps_left, kind, card, gpu_trainer, monkeypatch):
+    monkeypatch.setattr(stepper_module, "seconds", lambda work, device: 0.008)
+    stepper = gpu_trainer().stepper
+    stepper.capture(steps_left)
+    assert stepper.kind == kind
+
+
+def test_without_triton_nothing_is_compiled(card, monkeypatch):
+    assert should_compile("auto", 1e6, CUDA)
+    assert not should_compile("graph", 1e6, CUDA)
+    monkeypatch.setattr(cuda_graph, "find_spec", lambda name: None)
+    assert not should_compile("auto", 1e6, CUDA)
+
+
+@pytest.mark.parametrize(
+    ("system", "amp", "channels_last"),
+    [("linux", "true", True), ("win32", "true", False), ("linux", "false", False)],
+)
+def test_channels_last_is_only_for_tensor_cores_and_not_on_windows(
+    system, amp, channels_last, card, gpu_trainer, monkeypatch
+):
+    monkeypatch.setattr("repro.devices.tuning.sys", type("sys", (), {"platform": system}))
+    stepper = gpu_trainer(f"amp={amp}").stepper
+    stepper.capture(steps_left=0)
+    images = stepper.augmenter.batch(stepper.examples[0]).images
+    kernel = next(stepper.learner.detector.parameters())
+    assert images.is_contiguous() == kernel.is_contiguous() != channels_last
+    assert stepper.kind == "graph"
