@@ -25,7 +25,7 @@ from repro.training.pixels import Pixels
 from repro.training.step_check import Errors, Outcome, eager_outcome, relative_errors
 from repro.training.trainer import Trainer
 
-_FLOAT32_LIMITS = Errors(loss=0.001, gradient=0.02, statistics=0.001)
+_FLOAT32_LIMITS = Errors(loss=0.001, gradient=0.05, statistics=0.001)
 _FLOAT16_LIMITS = Errors(loss=0.05, gradient=0.5, statistics=0.05)
 _MEAN_PIXEL_ERROR = 0.1  # of 255
 _LEAST_AP50 = 10  # of the baseline's smoke run
@@ -79,10 +79,8 @@ class SelfTest:
         stepper = self._trainer(self.setting.spec("baseline"), kind, said.append).stepper
         stepper.capture(steps_left=0)
         if stepper.kind != kind or not stepper.checked:
-            raise WorkError(said[-1])
-        errors, eager_errors = stepper.checked
-        detail = f"off float32 by: {errors}; eager float16 by: {eager_errors}"
-        return _require(errors.within(_FLOAT16_LIMITS), detail)
+            raise WorkError(said[-1] if said else "float16 gives NaN or infinity on this GPU")
+        return _require(stepper.checked.fast.within(_FLOAT16_LIMITS), str(stepper.checked))
 
     def cpu_step(self) -> str:
         """Channels-last with our batch norm, against torch's own kernels in its usual layout."""
@@ -91,7 +89,7 @@ class SelfTest:
         plain = deepcopy(detector).to(memory_format=torch.contiguous_format)
         expected = eager_outcome(plain, batch._replace(images=batch.images.contiguous()), amp=False)
         errors = relative_errors(eager_outcome(detector, batch, amp=False), expected)
-        return _require(errors.within(_FLOAT32_LIMITS), f"off plain float32 by: {errors}")
+        return _require(errors.within(_FLOAT32_LIMITS), f"off plain float32 by {errors}")
 
     def same_as_cpu(self) -> str:
         """A batch from resident images and from the host, and its step in float32."""

@@ -28,7 +28,7 @@ class Pixels:
     def upload(self) -> None:
         resident = torch.empty(self.nbytes + 2 * self.margin, dtype=torch.uint8, device=self.device)
         resident[self.margin : -self.margin].copy_(torch.from_numpy(self.images.pixels))
-        self.resident = resident
+        self.resident, self._staging = resident, resident.new_empty(0)
 
     def __getitem__(self, index: int) -> Tensor:
         """(height, width, 3) uint8, wherever the images are."""

@@ -24,9 +24,9 @@ class PythonStateError(Exception):
 @contextmanager
 def python_state_unchanged(model: nn.Module) -> Iterator[None]:
     """Raise if the body changes the model's Python variables, or draws from the host's RNGs."""
-    variables, generators = _variables(model), _generators()
+    variables, generators = python_variables(model), _generators()
     yield
-    for name, value in _variables(model).items():
+    for name, value in python_variables(model).items():
         before = variables.get(name)
         is_tensor = isinstance(value, Tensor) or isinstance(before, Tensor)
         if value is not before and (is_tensor or value != before):
@@ -36,7 +36,7 @@ def python_state_unchanged(model: nn.Module) -> Iterator[None]:
             raise PythonStateError(f"each step draws from {name}")
 
 
-def _variables(model: nn.Module) -> dict[str, object]:
+def python_variables(model: nn.Module) -> dict[str, object]:
     """The numbers and tensors in modules, in their classes, and in their functions' globals."""
     variables: dict[str, object] = {}
     for path, module in model.named_modules(prefix="detector"):

@@ -29,7 +29,7 @@ class Recoverer:
         amp = learner.schedule.settings.amp and learner.device.type == "cuda"
         learner.amp = amp and not self._float16_given_up()
         self.redoing_in_float32, self._float32_failures = False, 0
-        self.stepper.offload = False
+        self.stepper.offload &= not learner.amp
 
     def from_training_error(self, error: Exception, epoch: int) -> bool:
         """Whether the epoch is worth doing again from its start."""
@@ -88,7 +88,7 @@ class Recoverer:
         if self.stepper.offload or learner.amp == learner.schedule.settings.amp:
             return False
         self.stepper.offload = True
-        action = "Out of GPU memory in float32. This epoch keeps its activations on the host."
+        action = "Out of GPU memory in float32. Its activations now stay on the host."
         return self.record(Recovery(epoch=epoch, cause="memory", action=action))
 
     def _float16_given_up(self) -> bool:

@@ -19,9 +19,10 @@ from repro.training.draws import Draws, draw_epoch
 from repro.training.learner import Learner
 from repro.training.step_check import (
     TRIAL_SCALE,
-    Errors,
+    Comparison,
     Reference,
     buffers_kept,
+    compare,
     outcome_of,
     reference,
 )
@@ -57,7 +58,7 @@ class Stepper:
         capturable = learner.device.type == "cuda" and isinstance(learner.detector, StaticDetector)
         self.choice: StepChoice = choice if capturable else "eager"  # lowered by each failure
         self.graph: StepGraph | None = None
-        self.checked: tuple[Errors, Errors] | None = None  # of the graph, and of the eager step
+        self.checked: Comparison | None = None  # what the graph's check found
         self.offload = False  # keep the activations on the host until the backward pass
 
     @property
@@ -124,7 +125,6 @@ class Stepper:
     def _checked_graph(
         self, references: list[tuple[Draws, Reference]], compiled: bool
     ) -> StepGraph:
-        """One good batch is enough: rounding now and then moves an assignment, a fault always."""
         detector, settings = self.learner.detector, self.learner.schedule.settings
         assert isinstance(detector, StaticDetector)
         capacity = choose_capacity(detector, self.augmenter, settings)
@@ -132,16 +132,16 @@ class Stepper:
             graph = StepGraph(
                 detector, self.augmenter, self.examples[0], capacity, self.learner.amp, compiled
             )
-        for draws, expected in references:
+        outcomes = []
+        for draws, _ in references:
             loaded = graph.load(draws)
             assert loaded, "the capacity was chosen to hold these batches"
-            errors = expected.errors(outcome_of(partial(graph.replay, self._trial_scale), detector))
-            if expected.admits(errors):
-                self.checked = errors, expected.eager_errors
-                return graph
-        raise StepDiffersError(
-            f"it is off float32 by: {errors}; the eager step by: {expected.eager_errors}"
-        )
+            outcomes.append(outcome_of(partial(graph.replay, self._trial_scale), detector))
+        comparison = compare(outcomes, [expected for _, expected in references])
+        if not comparison.passed:
+            raise StepDiffersError(str(comparison))
+        self.checked = comparison
+        return graph
 
     def _replay_seconds(self, graph: StepGraph) -> float:
         with buffers_kept(self.learner.detector):

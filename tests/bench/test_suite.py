@@ -1,11 +1,17 @@
 """That the benchmark runs, and compares like with like. How fast anything is, is not tested."""
 
 import json
+import re
+from dataclasses import replace
 
 import torch
 
+from repro.bench import stock_side
+from repro.bench.setting import Setting
 from repro.bench.stock_side import as_stock_model
+from repro.models.stock import peer
 from repro.models.yolo import YOLOv8
+from tests.cuda.card import CUDA
 from tests.support import YOLO_ROWS, enlivened, write_visdrone
 
 
@@ -26,3 +32,19 @@ def test_every_part_times_both_sides_and_leaves_nothing(repro, home):
     assert epoch["images_per_second"] == 4 / epoch["ours"]
     assert sorted(path.name for path in home.iterdir()) == ["datasets", "source"]
     assert "Did you mean 'cache'" in repro("bench", "cahce", *options, status=2).err
+
+
+def test_the_selftest_passes_on_a_cpu_and_leaves_nothing(repro, home):
+    lines = repro("selftest", "--device", "cpu", "--imgsz", 128).out.splitlines()
+    checks = [re.match(r"ok +(.*?) \(", line)[1] for line in lines[3:]]
+    assert checks == ["fast step", "trains and resumes", "speed"]
+    assert "in stock ultralytics" in lines[-1]
+    assert not list(home.iterdir())
+
+
+def test_on_a_gpu_stock_gets_float16_with_no_download_and_compiles_only_if_we_do(card, smoke, home):
+    setting = Setting(home, home, smoke, CUDA, 64, epochs=1, rounds=1, step="graph")
+    trainer = stock_side._trainer(**setting.stock_arguments("baseline"))
+    assert (trainer.args.amp, trainer.args.compile) == (True, False)
+    assert peer("engine.trainer.check_amp")(None)
+    assert replace(setting, step="compiled").stock_arguments("baseline")["compile"]

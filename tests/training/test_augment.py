@@ -1,17 +1,25 @@
 import random
+import shutil
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+from repro.arrays import starts_of
+from repro.data.cache import ScaledImages, scaled_images
 from repro.data.export import export
+from repro.devices.cuda_graph import compiled
+from repro.devices.transfer import StaticTensors
 from repro.models.stock import peer
 from repro.training.augment import Augmenter
 from repro.training.colour import jitter_colour
 from repro.training.draws import draw_epoch
 from repro.training.pixels import Pixels
-from tests.support import design
+from repro.training.warp import INDUCTOR_OPTIONS, WarpTable, _warp, augment_pixels
+from tests.support import design, make_split
 from tests.training.oracle import CPU, batches
 
 
@@ -74,6 +82,51 @@ def test_same_draws_give_stocks_boxes_and_nearly_its_pixels(
         error = (pixels * 255 - stock["img"]).abs()
         assert error.mean() < 0.5
         assert (error > 4).float().mean() < 0.001
+
+
+def plain_warp(images, origins, draws, size):
+    """Paste onto a canvas, and let OpenCV resample it."""
+    canvas = np.full((4 * size, 4 * size, 3), 114, np.float32)
+    for image, (left, top) in zip(images, origins + size, strict=True):
+        canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+    (zoom,), (centre,), (flip,) = draws.zoom, draws.centre, draws.flip
+    matrix = np.column_stack([zoom * np.eye(2), centre - zoom * size])
+    inner = canvas[size:-size, size:-size]
+    warped = cv2.warpAffine(inner, matrix, (size, size), borderValue=(114,) * 3)
+    return warped[:, ::-1] if flip else warped
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    mosaic=st.booleans(),
+    resident=st.booleans(),
+    shapes=st.lists(st.tuples(st.integers(1, 64), st.booleans()), min_size=1, max_size=4),
+)
+def test_reading_rows_from_the_tiles_is_pasting_a_canvas(seed, mosaic, resident, shapes):
+    sizes = np.array([(64, short) if wide else (short, 64) for short, wide in shapes])
+    starts = starts_of(3 * sizes.prod(axis=1))
+    noise = np.random.default_rng(seed).integers(0, 256, starts[-1], np.uint8)
+    pixels = Pixels(ScaledImages(make_split([[]] * len(sizes)), 64, sizes, starts, noise), CPU)
+    if resident:
+        pixels.upload()
+    extreme = design("imgsz=64", "scale_jitter=0.9", "translate=0.6", f"mosaic={mosaic}").settings
+    augmenter, draws = Augmenter(pixels), draw_epoch(extreme, len(sizes), seed, epoch=0)
+    warped = _warp(*augmenter.warp_inputs(draws)).permute(0, 2, 3, 1).numpy()
+    for sample, origins in enumerate(augmenter._origins(draws)):
+        tiles = [pixels[tile].numpy() for tile in draws.tiles[sample]]
+        expected = plain_warp(tiles, origins, draws[sample : sample + 1], 64)
+        assert abs(warped[sample] - expected).max() < 9  # OpenCV 4 places pixels to 1/32
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="on a CPU, inductor needs g++")
+def test_compiled_augmentation_gives_the_eager_pixels(smoke):
+    images = scaled_images(smoke.split("train"), 64, smoke.cache_folder)
+    draws = draw_epoch(design("imgsz=64").settings, 128, seed=0, epoch=0)[:8]
+    pixels, table = Augmenter(Pixels(images, CPU)).warp_inputs(draws)
+    arguments = pixels, WarpTable(*StaticTensors(table, CPU).tensors), torch.channels_last
+    fused = compiled(augment_pixels, INDUCTOR_OPTIONS)(*arguments)
+    assert fused.is_contiguous(memory_format=torch.channels_last)
+    assert 255 * (fused - augment_pixels(*arguments)).abs().mean() < 0.02
 
 
 # Not round numbers, whose products land on whole steps and floor either way by precision alone.

@@ -99,6 +99,19 @@ def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
     torch.testing.assert_close(second.learner.tensors(), whole.learner.tensors(), atol=0, rtol=0)
 
 
+def test_a_checkpoint_with_only_the_first_releases_notes_resumes(smoke, tmp_path):
+    whole, resumed = trainer(smoke), trainer(smoke)
+    whole.epoch()
+    tensors, notes = whole.snapshot()
+    released = ("steps", "updates", "steps_since_update", "scaler", "history", "seconds")
+    environment = whole.environments[0].model_dump(exclude={"step"})
+    old_notes = {key: notes[key] for key in released} | {"environments": [environment]}
+    write_tensors(tmp_path / "state", tensors, old_notes)
+    resumed.restore(tmp_path / "state")
+    assert resumed.epoch() == whole.epoch()
+    assert [used.step for used in resumed.environments] == [None, "eager"]
+
+
 def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
     run = trainer(smoke)
     run.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan

@@ -1,14 +1,19 @@
 """Faults put into runs on the simulated GPU, and how its memory is shared out."""
 
+import numpy as np
 import pytest
 import torch
 
 from repro.errors import WorkError
 from repro.training import residency
+from repro.training.batch import Labels
 from repro.training.checkpoint import write_tensors
-from repro.training.prediction import Predictor
+from repro.training.detectors import build_detector
+from repro.training.prediction import Predictor, batch_pixels
+from tests.cuda.card import CUDA
 from tests.cuda.graph import Graph
 from tests.cuda.runs import assert_same_state
+from tests.support import design
 
 TWO_STAGE = ("detector=faster-rcnn", "backbone=resnet18", "slim=true")
 
@@ -212,3 +217,24 @@ def test_validation_from_the_host_blocks_no_more_than_from_resident_images(card,
         run.validate()
         counts.append(card.waits["blocking copy"])
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("name", ["faster-rcnn", "retinanet"])
+def test_matching_anchors_to_900_boxes_takes_little_more_than_their_ious(name, card):
+    spec = design(f"detector={name}", "backbone=resnet18", "slim=true")
+    detector = build_detector(spec, 1).to(CUDA)
+    images, peaks = torch.rand(1, 3, 416, 416).to(CUDA), []
+    top_left = np.random.default_rng(0).uniform(0, 400, (900, 2)).astype(np.float32)
+    for count in (1, 900):
+        zeros, xyxy = np.zeros(count, np.int64), np.hstack([top_left, top_left + 12])[:count]
+        card.peak = card.used
+        detector.loss(images, detector.targets(Labels(zeros, zeros, xyxy), images))
+        peaks.append(card.peak)
+    anchors = (3 * 104**2 if name == "faster-rcnn" else 9 * 52**2) * 4 / 3
+    assert peaks[1] - peaks[0] < 3 * (4 * 900 * anchors)  # in one piece, it is nine times
+
+
+def test_the_validation_batch_follows_the_training_batch():
+    for batch, images in {16: 50, 4: 25}.items():  # of VisDrone's, where 101 did not fit 12 GB
+        settings = design(f"batch={batch}").settings
+        assert batch_pixels(settings, CUDA) // (672 * 384) == images

@@ -162,6 +162,15 @@ def test_dropout_is_drawn_afresh_in_each_replay(card, gpu_trainer, tmp_path):
     assert_same_state(eager, replayed)
 
 
+def test_a_block_may_cache_a_tensor_that_the_short_last_batch_replaces(gpu_trainer, tmp_path):
+    cached = "getattr(self, 'ones', x[:0]).shape == x.shape"
+    forward = f"self.ones = self.ones if {cached} else torch.ones_like(x); return x * self.ones"
+    run = gpu_trainer(attention(tmp_path, forward), "amp=false", images=6)
+    for _ in range(2):
+        run.epoch()
+    assert [used.step for used in run.environments] == ["graph"]
+
+
 @pytest.mark.parametrize(
     ("forward", "cause"),
     [
