@@ -6,15 +6,21 @@ value in the capture. No error would follow, and one step's gradient would look 
 
 import pickle
 import random
+import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-_WATCHED = (int, float, Tensor)
+# Their classes and functions keep no state between steps, so only their modules are looked into.
+_LIBRARIES = {"numpy", "repro", "timm", "torch", "torchvision", "ultralytics"}
+_PLAIN_VALUES = (int, float, str, np.ndarray, np.generic)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 class PythonStateError(Exception):
@@ -23,33 +29,74 @@ class PythonStateError(Exception):
 
 @contextmanager
 def python_state_unchanged(model: nn.Module) -> Iterator[None]:
-    """Raise if the body changes the model's Python variables, or draws from the host's RNGs."""
-    variables, generators = python_variables(model), _generators()
+    """Raise if the body changes what the model can reach in Python, or draws on the host."""
+    reachable = reachable_values(model)  # kept, so that no new tensor can get an old one's id
+    values, generators = _fingerprints(reachable), _generators()
     yield
-    for name, value in python_variables(model).items():
-        before = variables.get(name)
-        is_tensor = isinstance(value, Tensor) or isinstance(before, Tensor)
-        if value is not before and (is_tensor or value != before):
-            raise PythonStateError(f"each step assigns to {name}")
+    for path, fingerprint in _fingerprints(reachable_values(model)).items():
+        if fingerprint != values.get(path):
+            raise PythonStateError(f"each step changes {path}")
     for name, state in _generators().items():
         if state != generators[name]:
             raise PythonStateError(f"each step draws from {name}")
 
 
-def python_variables(model: nn.Module) -> dict[str, object]:
-    """The numbers and tensors in modules, in their classes, and in their functions' globals."""
-    variables: dict[str, object] = {}
-    for path, module in model.named_modules(prefix="detector"):
-        attributes = vars(type(module)) | vars(module) | module._buffers
-        variables |= {f"{path}.{name}": value for name, value in attributes.items()}
-        for function in attributes.values():
-            if isinstance(function, FunctionType):
-                variables |= {
-                    f"the global `{name}` of {function.__module__}": value
-                    for name, value in function.__globals__.items()
-                    if isinstance(value, _WATCHED)
-                }
-    return {name: value for name, value in variables.items() if isinstance(value, _WATCHED)}
+def reachable_values(model: nn.Module) -> dict[str, object]:
+    """All that is in its modules, and in the user's classes, closures and globals, by a path."""
+    values: dict[str, object] = {}
+    queue: deque[tuple[str, object]] = deque([("detector", model)])
+    opened: set[int] = set()
+    while queue:
+        path, value = queue.popleft()
+        values[path] = value
+        if id(value) not in opened:
+            opened.add(id(value))
+            queue += ((f"{path}.{name}", part) for name, part in _parts(value).items())
+    return values
+
+
+def _parts(value: object) -> dict[Any, object]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple | deque):
+        return dict(enumerate(value))
+    if isinstance(value, staticmethod | classmethod):
+        return {"function": value.__func__}
+    if isinstance(value, FunctionType) and _is_users(value):
+        code, scope = value.__code__, value.__globals__
+        cells = zip(code.co_freevars, value.__closure__ or (), strict=True)
+        parts = {name: scope[name] for name in _names_in(code) if name in scope} | vars(value)
+        return {**parts, **{name: cell.cell_contents for name, cell in cells}}
+    if isinstance(value, type) and _is_users(value):
+        return {**vars(value), "__bases__": value.__bases__}
+    if isinstance(value, nn.Module):
+        attributes = {**vars(value), **value._buffers, **value._modules}
+        return attributes | {"__class__": type(value), "_buffers": None, "_modules": None}
+    if isinstance(value, SimpleNamespace) or _is_users(type(value)):
+        return {**getattr(value, "__dict__", {}), "__class__": type(value)}
+    return {}
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """With those in its lambdas and comprehensions."""
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for inner in nested for name in _names_in(inner))]
+
+
+def _is_users(definition: type | FunctionType) -> bool:
+    package = (definition.__module__ or "").partition(".")[0]
+    return package not in _LIBRARIES and package not in sys.stdlib_module_names
+
+
+def _fingerprints(values: dict[str, object]) -> dict[str, object]:
+    """A GPU tensor may change in place, since a replay changes it too."""
+    fingerprints: dict[str, object] = {}
+    for path, value in values.items():
+        if isinstance(value, Tensor):
+            fingerprints[path] = id(value), value.is_cpu and value._version
+        elif isinstance(value, _PLAIN_VALUES + _GENERATORS):
+            fingerprints[path] = pickle.dumps(value)
+    return fingerprints
 
 
 def _generators() -> dict[str, bytes]:

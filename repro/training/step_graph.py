@@ -10,7 +10,7 @@ from repro.recipes.design import Settings
 from repro.training.augment import Augmenter
 from repro.training.detector import StaticDetector, Terms, autocast_loss, total_of
 from repro.training.draws import Draws, draw_epoch
-from repro.training.python_state import python_variables
+from repro.training.python_state import reachable_values
 from repro.training.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
 
 _SAMPLED_BATCHES = 50  # of each kind of epoch
@@ -65,7 +65,7 @@ class StepGraph:
         self.load(example)
         self._graph, self._terms = cuda_graph.capture(accumulate, self._pixels.device)
         # The graph holds only addresses. A block may replace a cached tensor in an eager step.
-        self._kept_alive = augment, loss, python_variables(detector)
+        self._kept_alive = augment, loss, reachable_values(detector)
 
     def load(self, draws: Draws) -> bool:
         """Send a batch to the graph's inputs, if it fits them."""

@@ -11,11 +11,21 @@ from tests.support import design, write
 
 _PLUGIN = """import random, numpy, torch
 from torch import nn
-calls = 0
+calls, notes, generator = 0, dict(calls=0), random.Random(0)
+class Tally:
+    calls = 0
+    @classmethod
+    def add(cls):
+        cls.calls += 1
+def counter(calls=0):
+    def count():
+        nonlocal calls
+        calls += 1
+    return count
 class Block(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.calls = 0
+        self.calls, self.log, self.count, self.on_cpu = 0, [], counter(), torch.zeros(())
         self.register_buffer("level", torch.ones(()))
     def forward(self, x):
         global calls

@@ -10,7 +10,7 @@ from repro.devices import cuda_graph
 from repro.models.norm import LeanConv
 from repro.training import stepper as stepper_module
 from repro.training.augment import Augmenter
-from repro.training.box_losses import BOX_LOSSES
+from repro.training.box_losses import BOX_LOSSES, BoxPairs, box_loss
 from repro.training.detector import autocast_loss, total_of
 from repro.training.detectors import build_detector
 from repro.training.draws import draw_epoch
@@ -21,7 +21,7 @@ from repro.training.stepper import should_compile
 from repro.training.warp import augment_pixels
 from tests.cuda.card import CUDA
 from tests.cuda.runs import assert_same_state, attention, padded_targets, small_trainer
-from tests.support import design
+from tests.support import YOLO_ROWS, design
 from tests.training.oracle import CPU, generated_batch
 
 FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=head")
@@ -153,6 +153,29 @@ def test_a_step_launches_at_most_30_kernels_beside_the_graph_and_never_waits(
     assert not card.waits
 
 
+@pytest.mark.parametrize("row", YOLO_ROWS)
+def test_every_built_in_network_can_be_captured(row, gpu_trainer, monkeypatch):
+    monkeypatch.setattr(stepper_module, "_CHECKED_BATCHES", 1)
+    changes = [f"{key}={value}" for key, value in YOLO_ROWS[row].model_dump().items()]
+    trainer = gpu_trainer(*changes, "batch=2", "loss=inner-mpdiou")
+    trainer.stepper.capture(steps_left=0)
+    assert (trainer.stepper.kind, trainer.said) == ("graph", [])
+
+
+@pytest.mark.parametrize("name", BOX_LOSSES)
+def test_every_built_in_loss_can_be_captured(name, card):
+    loss = box_loss(design(f"loss={name}").loss, steps=30)
+    loss = loss.to(CUDA) if isinstance(loss, torch.nn.Module) else loss
+    target = torch.tensor([[0.0, 0, 8, 6]], device=CUDA)
+    predicted = (target + 1).requires_grad_()
+    pairs = BoxPairs(predicted, target, (64, 64), matched=target[:, 0] == 0)
+    graph, (gradient,) = cuda_graph.capture(
+        lambda: torch.autograd.grad(loss(pairs), predicted), CUDA
+    )
+    graph.replay()
+    assert 0 < gradient.abs().sum() < torch.inf
+
+
 def test_dropout_is_drawn_afresh_in_each_replay(card, gpu_trainer, tmp_path):
     block = attention(tmp_path, "return nn.functional.dropout(x, 0.3, self.training)")
     eager, replayed = (gpu_trainer(block, step=step) for step in ("eager", "graph"))
@@ -177,9 +200,15 @@ def test_a_block_may_cache_a_tensor_that_the_short_last_batch_replaces(gpu_train
         ("return x if x.mean() > 1e3 else x / 2", "synchronizing"),
         ("return x * torch.tensor([0.5], device=x.device)", "synchronizing"),
         ("torch.cuda.synchronize(); return x", "operation failed"),
-        ("self.calls += 1; return x", "assigns to detector.network.attention.0.calls"),
-        ("type(self).seen = x.detach(); return x", "assigns to detector.network.attention.0.seen"),
-        ("calls += 1; return x", "assigns to the global `calls`"),
+        ("self.calls += 1; return x", "changes detector.network.attention.0.calls"),
+        ("self.log.append(1); return x", "attention.0.log."),
+        ("self.count(); return x", "attention.0.count.calls"),
+        ("self.on_cpu.add_(1); return x", "attention.0.on_cpu"),
+        ("type(self).seen = x.detach(); return x", "__class__.seen"),
+        ("calls += 1; return x", "forward.calls"),
+        ("notes['calls'] += 1; return x", "forward.notes.calls"),
+        ("Tally.add(); return x", "Tally.calls"),
+        ("generator.random(); return x", "forward.generator"),
         ("self.level = self.level * 0.9; return x * self.level", "attention.0.level"),
         ("random.random(); return x", "draws from Python's `random`"),
         ("numpy.random.rand(); return x", "draws from `numpy.random`"),
