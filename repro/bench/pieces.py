@@ -63,7 +63,7 @@ def _compare(
 
 
 def _our_augmentation(setting: Setting, network: str) -> Callable[[], Batch]:
-    augmenter = Augmenter(Pixels(setting.training_images, setting.device))
+    augmenter = Augmenter(Pixels(setting.images()[0], setting.device))
     return partial(augmenter.batch, _first_draws(setting, network))
 
 
@@ -116,10 +116,10 @@ def _to_assign(setting: Setting, network: str) -> tuple[Labels, list[int], Tenso
 
 
 def _our_step(setting: Setting, network: str) -> Work:
-    spec, images = setting.spec(network), setting.training_images
+    spec = setting.spec(network)
     every_step = spec.settings.model_copy(update={"nominal_batch": spec.settings.batch})
     spec = spec.model_copy(update={"settings": every_step})
-    stepper = Trainer(spec, images, images, setting.device, step=setting.step).stepper
+    stepper = Trainer(spec, *setting.images(), setting.device, step=setting.step).stepper
     stepper.capture(steps_left=0)
     if stepper.kind != setting.step:
         raise WorkError(f"--step {setting.step} cannot be timed here. Choose another.")

@@ -11,9 +11,9 @@ import torch
 
 from repro.bench import pieces
 from repro.bench.setting import Setting
-from repro.data.cache import scaled_images
 from repro.devices.choose import CPU, is_lost
 from repro.devices.cuda_graph import can_compile
+from repro.devices.memory import release_cache
 from repro.errors import WorkError, first_line
 from repro.recipes import catalog
 from repro.recipes.recipe import Conditions
@@ -131,6 +131,7 @@ class SelfTest:
 
     def speed(self, kind: StepKind) -> str:
         """Nothing is required of it. Stock compiles where we do."""
+        release_cache()  # each side is timed in a process of its own
         (timing,) = pieces.step(replace(self.setting, step=kind), "baseline")
         batch = self.setting.spec("baseline").settings.batch
         return (
@@ -151,11 +152,7 @@ class SelfTest:
         step: StepKind = "graph",
         report: Callable[[str], object] = lambda text: None,
     ) -> Trainer:
-        dataset = self.setting.dataset
-        train, val = (
-            scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
-            for name in (dataset.index.train, dataset.index.val)
-        )
+        train, val = self.setting.images(spec.settings.imgsz)
         return Trainer(spec, train, val, self.setting.device, step=step, report=report)
 
     def _smoke_spec(self, table: str, row: str) -> RunSpec:

@@ -59,10 +59,14 @@ class Setting:
         }
         return specify(layered(NETWORKS[network], {"settings": shared}), data="", seed=0)
 
-    @property
-    def training_images(self) -> ScaledImages:
-        split = self.dataset.split(self.dataset.index.train)
-        return scaled_images(split, self.imgsz, self.dataset.cache_folder)
+    def images(self, imgsz: int | None = None) -> tuple[ScaledImages, ScaledImages]:
+        """Of train and of val."""
+        dataset = self.dataset
+        train, val = (
+            scaled_images(dataset.split(name), imgsz or self.imgsz, dataset.cache_folder)
+            for name in (dataset.index.train, dataset.index.val)
+        )
+        return train, val
 
     @property
     def exported(self) -> Path:

@@ -5,6 +5,8 @@ import mmap
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -28,6 +30,16 @@ def prepare(device: torch.device, threads: int | None = None) -> None:
         torch.backends.cuda.matmul.allow_tf32 = False
     elif platform.libc_ver()[0] == "glibc":
         _keep_memory()
+
+
+@contextmanager
+def no_cudnn_search() -> Iterator[None]:
+    """For shapes that are run too seldom to repay timing cuDNN's algorithms on them."""
+    searching, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = searching
 
 
 def memory_format(device: torch.device, amp: bool = False) -> torch.memory_format:

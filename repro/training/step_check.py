@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from repro.devices.tuning import no_cudnn_search
 from repro.training.batch import Batch
 from repro.training.detector import Detector, Terms, autocast_loss, total_of
 from repro.training.python_state import python_state_unchanged
@@ -78,7 +79,8 @@ def compare(outcomes: list[Outcome], references: list[Reference]) -> Comparison:
 def reference(detector: Detector, batch: Batch, amp: bool) -> Reference:
     """Worked out on a copy. Refuses a detector that a graph would freeze."""
     detector = deepcopy(detector)
-    float32 = eager_outcome(detector, batch, amp=False)  # which also fills any caches
+    with no_cudnn_search():
+        float32 = eager_outcome(detector, batch, amp=False)  # which also fills any caches
     torch.manual_seed(_TRIAL_SEED)  # as the trial will, so that only a draw changes the state
     with python_state_unchanged(detector):
         eager = eager_outcome(detector, batch, amp)

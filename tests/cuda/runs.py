@@ -11,7 +11,7 @@ from tests.support import design, write
 
 _PLUGIN = """import random, numpy, torch
 from torch import nn
-calls, notes, generator = 0, dict(calls=0), random.Random(0)
+total, notes, generator = 0, dict(calls=0), random.Random(0)
 class Tally:
     calls = 0
     @classmethod
@@ -28,7 +28,7 @@ class Block(nn.Module):
         self.calls, self.log, self.count, self.on_cpu = 0, [], counter(), torch.zeros(())
         self.register_buffer("level", torch.ones(()))
     def forward(self, x):
-        global calls
+        global total
         {}
 """
 

@@ -205,7 +205,7 @@ def test_a_block_may_cache_a_tensor_that_the_short_last_batch_replaces(gpu_train
         ("self.count(); return x", "attention.0.count.calls"),
         ("self.on_cpu.add_(1); return x", "attention.0.on_cpu"),
         ("type(self).seen = x.detach(); return x", "__class__.seen"),
-        ("calls += 1; return x", "forward.calls"),
+        ("total += 1; return x", "forward.total"),
         ("notes['calls'] += 1; return x", "forward.notes.calls"),
         ("Tally.add(); return x", "Tally.calls"),
         ("generator.random(); return x", "forward.generator"),
