@@ -26,8 +26,11 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 def to_host(tensors: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """Copies of a device's tensors, with one wait for all of them."""
+    # On a CPU the writer's thread must find them contiguous. If it converted them, it would start a
+    # second OpenMP team, and from then on training would be a tenth slower.
+    layout = torch.contiguous_format if device.type == "cpu" else torch.preserve_format
     copies = {
-        name: tensor.detach().to("cpu", non_blocking=True, copy=True)
+        name: tensor.detach().to("cpu", non_blocking=True, copy=True, memory_format=layout)
         for name, tensor in tensors.items()
     }
     torch.get_device_module(device).synchronize()

@@ -112,6 +112,10 @@ def test_a_checkpoint_with_only_the_first_releases_notes_resumes(smoke, tmp_path
     assert [used.step for used in resumed.environments] == [None, "eager"]
 
 
+def test_a_snapshot_leaves_the_writers_thread_no_parallel_work(smoke):
+    assert all(tensor.is_contiguous() for tensor in trainer(smoke).snapshot().tensors.values())
+
+
 def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
     run = trainer(smoke)
     run.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
