@@ -17,6 +17,7 @@ from repro.runner import conduct, estimate
 from repro.training.checkpoint import read_tensors
 from repro.training.prediction import Predictor
 from repro.training.step_graph import StepGraph
+from repro.training.stepper import Stepper
 from repro.training.trainer import Trainer
 from tests.runner.processes import outcomes
 from tests.support import write_visdrone
@@ -131,13 +132,14 @@ def test_a_dry_run_names_a_batch_that_fits_when_the_recipes_does_not(gpu, card):
 
 
 def test_an_overflow_is_in_the_record_and_in_the_report(gpu, home, monkeypatch):
-    real, overflows = StepGraph.replay, iter([False] * 3 + [True])
+    real = Stepper.step
 
-    def replay(graph, loss_scale):
-        factor = torch.inf if next(overflows, False) else 1
-        return {name: term * factor for name, term in real(graph, loss_scale).items()}
+    def step(stepper, draws):
+        overflows = stepper.learner.steps == 1 and stepper.learner.amp
+        terms = real(stepper, draws)
+        return {name: term * torch.inf for name, term in terms.items()} if overflows else terms
 
-    monkeypatch.setattr(StepGraph, "replay", replay)
+    monkeypatch.setattr(Stepper, "step", step)
     output = gpu(*BASELINE)
     (folder,) = Store(home)
     assert [(it.epoch, it.cause) for it in folder.result.recoveries] == [(2, "overflow")]
