@@ -7,19 +7,21 @@ from typing import get_args
 
 import pandas as pd
 
+from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import counted
 from repro.recipes import catalog
-from repro.recipes.design import anchored, change, layered
-from repro.recipes.recipe import Conditions, ProtocolName, Recipe
+from repro.recipes.design import change, merge_changes, with_absolute_paths
+from repro.recipes.recipe import Conditions, Recipe
 from repro.report.collect import Collector, tables_of
 from repro.report.records import records
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.records import Checkpoint, StepChoice
 from repro.results.store import Store
-from repro.runner.execute import execute, parse_devices, spin_briefly
+from repro.runner.execute import execute, parse_devices
 from repro.runner.plan import plan, register
+from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
 
 
@@ -46,21 +48,27 @@ class Study:
         if step not in get_args(StepChoice):
             raise InputError(unknown("step", step, get_args(StepChoice)))
         layers = [change(key, value) for key, value in (changes or {}).items()]
-        conditions = Conditions(smoke=smoke, changes=anchored(layered(*layers).stated(), Path()))
+        conditions = Conditions(
+            smoke=smoke, changes=with_absolute_paths(merge_changes(*layers).stated(), Path())
+        )
         recipes = {self.name: self.recipe}
         jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
         folders = register(Store(self.home), jobs)
-        spin_briefly()
-        execute(self.home, folders, parse_devices(device), threads=None, step=step)
+        limit_openmp_spin()
+        execute(
+            self.home, folders, parse_devices(device), threads=None, step=step, own_process=False
+        )
         if failed := [folder for folder in folders if not folder.done]:
             raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
         return _frame(tables_of(self.home, recipes, jobs[0].requests))
 
     def results(
-        self, *, protocol: ProtocolName | None = None, checkpoint: Checkpoint = "best"
+        self, *, protocol: str | None = None, checkpoint: Checkpoint = "best"
     ) -> pd.DataFrame:
         """As `repro report --json`: a line for each row, under each setting that has been run."""
-        return _frame(Collector(self.home, protocol, checkpoint).tables([self.name]))
+        return _frame(
+            Collector(self.home, known_protocol(protocol), checkpoint).tables([self.name])
+        )
 
 
 def load(recipe: str | Path, home: str | Path | None = None) -> Study:

@@ -30,13 +30,13 @@ def plain_name(name: str, kind: str) -> str:
     return name
 
 
-def is_clutter(name: str) -> bool:
+def is_os_junk(name: str) -> bool:
     """Whether a file or folder is one that operating systems leave behind."""
     return name.startswith(".") or name in {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
 @contextmanager
-def writing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is whole and on the disk."""
     draft = _draft_of(path)
     try:
@@ -52,7 +52,7 @@ def writing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def building(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """Fill a new folder that gets its name only once it is whole."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not empty. Name a new folder.")
@@ -97,7 +97,7 @@ def _draft_of(path: Path) -> Path:
 
 def write_text(path: Path, text: str) -> None:
     """Write text atomically."""
-    with writing(path) as file:
+    with atomic_file(path) as file:
         file.write(text.encode())
 
 

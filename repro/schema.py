@@ -126,6 +126,6 @@ def read_stored(path: Path, kind: type[Document]) -> Document:
         ) from None
 
 
-def store(path: Path, document: Strict) -> None:
+def write_stored(path: Path, document: Strict) -> None:
     """Write a JSON document of ours, atomically."""
     write_text(path, document.model_dump_json(indent=1) + "\n")

@@ -9,13 +9,13 @@ from PIL import Image
 
 from repro.data.split import Kind, Split
 from repro.recipes import catalog
-from repro.recipes.design import layered, parse_assignments
+from repro.recipes.design import merge_changes, parse_assignments
 from repro.recipes.run_spec import specify
 from repro.scoring.detections import Detections
 
 
 def design(*assignments):
-    return specify(layered(parse_assignments(list(assignments))), data="test", seed=0)
+    return specify(merge_changes(parse_assignments(list(assignments))), data="test", seed=0)
 
 
 def make_split(images, classes=("car", "bus"), size=(200, 200)):

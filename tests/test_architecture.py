@@ -10,14 +10,18 @@ PACKAGE = Path(repro.__file__).parent
 
 # A part may import only from the lines below its own, and from the single modules at the top level.
 LAYERS = [
-    {"cli", "api", "plugins", "__main__"},
+    {"cli", "api", "plugins.__init__", "__main__"},
     {"bench"},
     {"runner", "report"},
-    {"training"},
+    {"training", "plugins.check"},
+    {"detectors"},
+    {"augment"},
+    {"inference"},
     {"devices"},
     {"models", "results"},
+    {"recipes"},
     {"scoring"},
-    {"data", "recipes"},
+    {"data", "plugins"},
 ]
 
 
@@ -30,13 +34,21 @@ def imports():
                     yield path.relative_to(PACKAGE).with_suffix(""), (start + name.name).split(".")
 
 
+def part_of(dotted):
+    """The package, unless the module has a layer of its own."""
+    module = ".".join(dotted[:2])
+    return module if any(module in layer for layer in LAYERS) else dotted[0]
+
+
 def depth(part):
     return next((n for n, layer in enumerate(LAYERS) if part in layer), len(LAYERS))
 
 
 def test_imports_run_one_way():
     crossings = {
-        (path.parts[0], name[1]) for path, name in imports() if name[0] == "repro" and name[1:]
+        (part_of(path.parts), part_of(name[1:]))
+        for path, name in imports()
+        if name[0] == "repro" and name[1:]
     }
     wrong = {
         (importer, imported)
@@ -45,7 +57,7 @@ def test_imports_run_one_way():
         and depth(imported) <= depth(importer)
         and depth(imported) < len(LAYERS)
     }
-    assert ("training", "models") in crossings
+    assert ("detectors", "models") in crossings
     assert wrong == set()
 
 
@@ -57,7 +69,7 @@ def test_one_module_imports_ultralytics():
 
 def test_nothing_that_predicts_or_scores_can_read_a_clock():
     timed = {path.as_posix() for path, name in imports() if name[0] in ("time", "datetime")}
-    below = ("training/", "devices/", "models/", "scoring/")
+    below = ("training/", "detectors/", "augment/", "inference/", "devices/", "models/", "scoring/")
     assert {path for path in timed if path.startswith(below)} == {
         "devices/timing",  # for benchmarks, and to judge whether compiling will pay
         "training/trainer",  # for the record

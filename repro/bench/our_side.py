@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-from repro.data import own
+from repro.data import custom
 from repro.data.cache import scaled_images
 from repro.workspace import workspace
 
 if __name__ == "__main__":
-    dataset = own.add(workspace(), "timed", Path(sys.argv[1]))
+    dataset = custom.add(workspace(), "timed", Path(sys.argv[1]))
     for name in ("train", "val"):
         scaled_images(dataset.split(name), int(sys.argv[2]), dataset.cache_folder)

@@ -20,7 +20,7 @@ from repro.models.yolo import YOLOv8
 from repro.progress import counted
 from repro.results.store import RunFolder, Store
 from repro.runner.trained import load_detector, trained_on
-from repro.schema import store
+from repro.schema import write_stored
 
 TABLE_RUNS = 4
 
@@ -136,7 +136,7 @@ def _our_training(
         )
         for name, entry in dataset.index.splits.items()
     }
-    store(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
+    write_stored(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
     recipe = {"dataset": dataset.name, "rows": {network: setting.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
     devices = ",".join([setting.device_name] * min(runs, cores()))

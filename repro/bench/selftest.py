@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import torch
 
-from repro.bench import pieces
+from repro.augment.augmenter import Augmenter
+from repro.augment.pixels import Pixels
+from repro.bench import components
 from repro.bench.setting import Setting
 from repro.devices.choose import CPU, is_lost
 from repro.devices.cuda_graph import can_compile
@@ -19,9 +21,7 @@ from repro.recipes import catalog
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import StepKind
-from repro.training.augment import Augmenter
 from repro.training.checkpoint import write_tensors
-from repro.training.pixels import Pixels
 from repro.training.step_check import Errors, Outcome, eager_outcome, relative_errors
 from repro.training.trainer import Trainer
 
@@ -132,7 +132,7 @@ class SelfTest:
     def speed(self, kind: StepKind) -> str:
         """Nothing is required of it. Stock compiles where we do."""
         release_cache()  # each side is timed in a process of its own
-        (timing,) = pieces.step(replace(self.setting, step=kind), "baseline")
+        (timing,) = components.step(replace(self.setting, step=kind), "baseline")
         batch = self.setting.spec("baseline").settings.batch
         return (
             f"a step of YOLOv8n on {batch} images of {self.setting.imgsz} pixels takes "

@@ -11,7 +11,7 @@ from repro.data.dataset import Dataset
 from repro.data.export import export
 from repro.devices.choose import device_name
 from repro.devices.cuda_graph import can_compile
-from repro.recipes.design import Changes, layered
+from repro.recipes.design import Changes, merge_changes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import StepChoice, StepKind
 
@@ -57,7 +57,7 @@ class Setting:
             "close_mosaic": 0,
             "assigner": "widened",
         }
-        return specify(layered(NETWORKS[network], {"settings": shared}), data="", seed=0)
+        return specify(merge_changes(NETWORKS[network], {"settings": shared}), data="", seed=0)
 
     def images(self, imgsz: int | None = None) -> tuple[ScaledImages, ScaledImages]:
         """Of train and of val."""

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from repro.augment.batch import Batch
 from repro.data.images import cores
 from repro.devices.memory import peak_gb
-from repro.models.stock import peer
+from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from repro.recipes.design import ModelSpec
-from repro.training.batch import Batch
 
 _CORES = torch.get_num_threads()  # stock leaves one idle, unless this is set again after it
 
@@ -36,7 +36,9 @@ class Features(nn.Module):
 
 def as_stock_model(network: YOLOv8, classes: list[str]) -> Any:
     """For the networks that stock cannot build itself."""
-    model = peer("nn.tasks.DetectionModel")("yolov8n.yaml", nc=len(classes), verbose=False)
+    model = ultralytics_attribute("nn.tasks.DetectionModel")(
+        "yolov8n.yaml", nc=len(classes), verbose=False
+    )
     model.model, model.save = nn.Sequential(Features(network), network.head), []
     for index, layer in enumerate(model.model):
         layer.i, layer.f = index, -1
@@ -49,8 +51,10 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
     arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
     arguments |= {"amp": on_gpu, "workers": cores()}
-    trainer_class = peer("models.yolo.detect.DetectionTrainer")
-    peer("engine.trainer").check_amp = lambda model: True  # its check of float16 downloads a model
+    trainer_class = ultralytics_attribute("models.yolo.detect.DetectionTrainer")
+    ultralytics_attribute("engine.trainer").check_amp = lambda model: (
+        True
+    )  # its check of float16 downloads a model
     trainer = trainer_class(overrides=arguments)
     if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
@@ -87,7 +91,7 @@ def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
     trainer._setup_train()
     trainer.model.train()
     torch.set_num_threads(_CORES)
-    network = peer("utils.torch_utils.unwrap_model")(trainer.model)
+    network = ultralytics_attribute("utils.torch_utils.unwrap_model")(trainer.model)
 
     def step() -> None:
         with torch.autocast(trainer.device.type, enabled=trainer.amp):
@@ -114,8 +118,8 @@ def as_stock_batch(batch: Batch) -> dict[str, Tensor]:
 def loader(images: str, classes: list[str], imgsz: int) -> Any:
     """Stock's dataset, scanned and cached in memory."""
     data = {"names": dict(enumerate(classes)), "channels": 3}
-    settings = peer("cfg.get_cfg")()
-    return peer("data.YOLODataset")(
+    settings = ultralytics_attribute("cfg.get_cfg")()
+    return ultralytics_attribute("data.YOLODataset")(
         img_path=images, imgsz=imgsz, cache="ram", hyp=settings, data=data
     )
 
@@ -123,7 +127,9 @@ def loader(images: str, classes: list[str], imgsz: int) -> Any:
 def prepare(folder: str, classes: list[str], imgsz: int, convert: bool) -> None:
     """From files to a cache: its VisDrone converter if that applies, its scan, and decoding."""
     if convert:
-        description = peer("utils.YAML").load(peer("utils.ROOT") / "cfg/datasets/VisDrone.yaml")
+        description = ultralytics_attribute("utils.YAML").load(
+            ultralytics_attribute("utils.ROOT") / "cfg/datasets/VisDrone.yaml"
+        )
         script = ast.parse(description["download"])
         # Its definitions alone: the rest of the script downloads the data.
         definitions = ast.Import | ast.ImportFrom | ast.FunctionDef
@@ -137,7 +143,7 @@ def prepare(folder: str, classes: list[str], imgsz: int, convert: bool) -> None:
 
 
 def predict(weights: str, **arguments: Any) -> None:
-    model = peer("YOLO")(weights)
+    model = ultralytics_attribute("YOLO")(weights)
     model.add_callback("on_predict_start", lambda _: torch.set_num_threads(_CORES))
     for result in model.predict(
         stream=True, save=True, show_labels=False, verbose=False, **arguments

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from repro.bench import pieces, processes
+from repro.bench import components, processes
 from repro.bench.setting import NETWORKS, Setting
 from repro.bench.timing import Timing
 from repro.devices.describe import cpu_generation, hardware
@@ -22,10 +22,10 @@ class Part(NamedTuple):
 PARTS = {
     "start-up": Part(processes.start_up),
     "cache": Part(processes.cache),
-    "augmentation": Part(pieces.augmentation),
-    "assigner": Part(pieces.assigner, by_network=True),
-    "step": Part(pieces.step, by_network=True),
-    "scoring": Part(pieces.scoring),
+    "augmentation": Part(components.augmentation),
+    "assigner": Part(components.assigner, by_network=True),
+    "step": Part(components.step, by_network=True),
+    "scoring": Part(components.scoring),
     "training": Part(processes.training, by_network=True),
     "prediction": Part(processes.prediction),
     "table": Part(processes.table, by_network=True),

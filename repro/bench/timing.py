@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from repro.devices.cpu.tuning import SPIN_COUNT
 from repro.devices.timing import seconds
-from repro.devices.tuning import prepare
+from repro.devices.tuning import configure_torch
 from repro.errors import WorkError
-from repro.runner.execute import SPIN_COUNT
 
 Work = Callable[[], object]
 _work: Work  # of a process that `apart` started
@@ -74,7 +74,7 @@ def _make_ready(set_up: Callable[[], Work], device: torch.device, tuned: bool) -
     global _work
     sys.stdout = io.StringIO()  # where stock draws its bars
     if tuned:
-        prepare(device)
+        configure_torch(device)
     elif device.type == "cuda":
         torch.cuda.set_device(device)
     torch.manual_seed(0)

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from repro.cli import data, deploy, measure, recipes, report, runs, score
+from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.progress import notice
-from repro.runner.execute import spin_briefly
 
 app = typer.Typer(
     help="Reproduce the tables of two papers on YOLOv8 for drones, and test your own ideas.",
@@ -61,7 +61,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 when work failed, 2 for bad input, and 130 when stopped."""
-    spin_briefly()
+    limit_openmp_spin()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale with no ✓ must not stop a report
         sys.stdout.reconfigure(errors="replace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -94,11 +94,11 @@ def add(
 
     Example: repro data add parking --from ~/parking --classes car,bus
     """
-    from repro.data import own
+    from repro.data import custom
 
     if holdout is not None and not 0 < holdout < 1:
         raise InputError("--holdout is a share between 0 and 1, such as 0.1.")
-    dataset = own.add(workspace(), name, source, layout, names(classes), holdout, seed)
+    dataset = custom.add(workspace(), name, source, layout, names(classes), holdout, seed)
     _summarise(dataset, as_json)
     try:
         dataset.for_training()
@@ -119,9 +119,9 @@ def subset(
 
     Example: repro data subset small --from visdrone --train 500 --val 100
     """
-    from repro.data import own
+    from repro.data import custom
 
-    _summarise(own.subset(workspace(), name, of, {"train": train, "val": val}, seed), as_json)
+    _summarise(custom.subset(workspace(), name, of, {"train": train, "val": val}, seed), as_json)
 
 
 @app.command()
@@ -137,7 +137,7 @@ def stats(
 
     Example: repro data stats visdrone --out stats
     """
-    from repro.data.stats import describe
+    from repro.report.dataset_stats import describe
     from repro.report.datasets import dataset_sheets, oddities
 
     dataset = open_dataset(workspace(), name)
@@ -174,7 +174,7 @@ def export(
 
 
 def _summarise(dataset: Dataset, as_json: bool) -> None:
-    from repro.data.stats import describe
+    from repro.report.dataset_stats import describe
     from repro.report.datasets import dataset_sheets, oddities
 
     described = describe(dataset)

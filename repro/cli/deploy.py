@@ -36,8 +36,10 @@ def predict(
     folder = Store(workspace()).find(run)
     classes, media = trained.trained_on(folder).classes, media_in(sources)
     out = out or fresh_folder(workspace() / "predictions", folder.id)
-    finder = trained.finder(folder, checkpoint, one_device(device), sliced, min_score=min_score)
-    frames, found = predict_media(finder, classes, media, out)
+    detect = trained.detect_function(
+        folder, checkpoint, one_device(device), sliced, min_score=min_score
+    )
+    frames, found = predict_media(detect, classes, media, out)
     say(f"Found {counted(found, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
@@ -67,7 +69,7 @@ def export(
     if form == "onnx":
         if dataset or split or sliced:
             raise InputError("--dataset, --split and --slice go with predictions, not with onnx.")
-        from repro.models.onnx import write_onnx
+        from repro.inference.onnx import write_onnx
 
         network = trained.load_detector(folder, checkpoint).network
         write_onnx(network, trained.trained_on(folder).classes, folder.run.spec.settings.imgsz, out)

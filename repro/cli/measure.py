@@ -135,9 +135,9 @@ def selftest(
     from repro.bench.setting import Setting
     from repro.devices.choose import pick_device
     from repro.devices.describe import machine_report
-    from repro.devices.tuning import prepare
+    from repro.devices.tuning import configure_torch
 
-    prepare(chosen := pick_device(device))
+    configure_torch(chosen := pick_device(device))
     imgsz = imgsz or (640 if chosen.type == "cuda" else 320)
     machine, verdicts = machine_report(chosen), []
     if not as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from repro.errors import InputError, unknown
+from repro.errors import InputError
 from repro.results.records import Checkpoint, StepChoice
 from repro.runner.execute import parse_devices
 from repro.scoring.protocols import PROTOCOLS
@@ -26,7 +26,7 @@ Slice = Annotated[
 ]
 Protocol = Annotated[
     str | None,
-    Option(help="visdrone, ultralytics-8.0, ultralytics-8.4 or coco.", show_default=False),
+    Option(help=f"Scoring protocol: {', '.join(PROTOCOLS)}.", show_default=False),
 ]
 
 
@@ -48,9 +48,3 @@ def one_device(text: str) -> str:
     if others:
         raise InputError(f"--device {text}: this command uses one device.")
     return first
-
-
-def known_protocol(name: str | None) -> str | None:
-    if name is not None and name not in PROTOCOLS:
-        raise InputError(unknown("protocol", name, PROTOCOLS))
-    return name

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from repro.cli.options import Json, Protocol, WhichEpoch, known_protocol
+from repro.cli.options import Json, Protocol, WhichEpoch
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.report.collect import Collector
@@ -13,6 +13,7 @@ from repro.report.publish import Format, publish, render
 from repro.report.terminal import show_report
 from repro.report.verdicts import Analysis, unsupported
 from repro.results.imported import import_runs
+from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
 
 

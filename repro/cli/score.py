@@ -17,7 +17,7 @@ from repro.report.terminal import say, show
 from repro.results.store import Store
 from repro.scoring.detections import Detections
 from repro.scoring.explain import explain as explain_gaps
-from repro.scoring.protocols import PROTOCOLS
+from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS, known_protocol
 from repro.scoring.score import precision_curves
 from repro.scoring.score import score as score_under
 from repro.workspace import workspace
@@ -55,7 +55,7 @@ def score(
     Example: repro score predictions.json --dataset visdrone --split val --explain
     """
     home, path = workspace(), Path(predictions).expanduser()
-    protocol = options.known_protocol(protocol)
+    protocol = known_protocol(protocol)
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--plot {plot}: name a .png or .pdf file.")
     if _names_a_run(path):
@@ -98,7 +98,7 @@ def _present(
     scores = {
         name: score_under(labels, found, name) for name in PROTOCOLS if protocol in (None, name)
     }
-    start, caveat = protocol or "ultralytics-8.0", data.caveat(labels.name)
+    start, caveat = protocol or DEFAULT_PROTOCOL, data.caveat(labels.name)
     gaps = explain_gaps(labels, found, start) if explaining else {}
     subject = f"{data.name} {labels.name}" + (f" ({caveat})" if caveat else "")
     if plot:

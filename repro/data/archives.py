@@ -9,7 +9,7 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 from filelock import FileLock
 
 from repro.errors import InputError
-from repro.files import building, digest, is_clutter, remove_drafts, require_space
+from repro.files import atomic_folder, digest, is_os_junk, remove_drafts, require_space
 from repro.progress import track
 
 MAX_UNPACKED_BYTES = 200 * 2**30
@@ -55,7 +55,7 @@ def checked_members(archive: ZipFile, limit: int) -> list[ZipInfo]:
         name = PureWindowsPath(member.filename)  # which reads both kinds of slash
         if name.anchor or ".." in name.parts:
             raise InputError(f"{archive.filename} is refused: '{member.filename}' leads outside.")
-        if not member.is_dir() and not any(map(is_clutter, name.parts)):
+        if not member.is_dir() and not any(map(is_os_junk, name.parts)):
             members.append(member)
     size = sum(member.file_size for member in members)
     packed = Path(str(archive.filename)).stat().st_size
@@ -77,7 +77,7 @@ def _extract(
             raise InputError(f"{path} has a password. Unpack it yourself and pass the folder.")
         archive.setpassword(ask_password(path).encode())
     remove_drafts(target.parent)
-    with building(target) as draft:
+    with atomic_folder(target) as draft:
         require_space(draft, sum(member.file_size for member in members), f"Unpacking {path.name}")
         for member in track(members, f"Unpacking {path.name}", len(members)):
             file = draft.joinpath(*PureWindowsPath(member.filename).parts)

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
-from repro.arrays import Array, starts_of
+from repro.arrays import Array, offsets_from_counts
 from repro.data.images import in_threads, read_image
 from repro.data.split import Split
 from repro.errors import InputError
-from repro.files import remove_drafts, require_space, writing
+from repro.files import atomic_file, remove_drafts, require_space
 from repro.progress import track
 
 
@@ -49,7 +49,7 @@ def cache_path(split: Split, imgsz: int, folder: Path) -> Path:
 def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
     """Map a split's cache, building it first if need be."""
     sizes = scaled_sizes(split.sizes, imgsz)
-    starts = starts_of(sizes.prod(axis=1) * 3)
+    starts = offsets_from_counts(sizes.prod(axis=1) * 3)
     path = cache_path(split, imgsz, folder)
 
     def scaled(index: int) -> Array:
@@ -65,7 +65,7 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
         if not path.is_file() or path.stat().st_size != starts[-1]:
             remove_drafts(folder)
             require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
-            with writing(path) as file:
+            with atomic_file(path) as file:
                 images = in_threads(scaled, range(len(split)))
                 for image in track(images, f"Caching {split.name}", len(split)):
                     file.write(image.data)

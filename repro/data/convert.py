@@ -14,10 +14,10 @@ from repro.data.manifest import Manifest, manifests
 from repro.data.readers.base import Reading, Sample
 from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind
-from repro.errors import InputError, some_of, unknown
-from repro.files import digest, writing
+from repro.errors import InputError, first_few, unknown
+from repro.files import atomic_file, digest
 from repro.progress import notice, track
-from repro.schema import store
+from repro.schema import write_stored
 
 
 def convert(
@@ -107,11 +107,11 @@ def _check_sizes(samples: list[Sample], measurements: list[Measurement], strict:
     ]
     if misfits and strict:
         raise InputError(
-            f"{some_of(misfits, 1)}. If the image was resized or rotated after labelling, restore "
-            "it. If the boxes do fit it, correct the size in the labels."
+            f"{first_few(misfits, 1)}. If the image was resized or rotated after labelling, "
+            "restore it. If the boxes do fit it, correct the size in the labels."
         )
     if misfits:
-        notice(f"Sizes are taken from the images: {some_of(misfits, 1)}.", "yellow")
+        notice(f"Sizes are taken from the images: {first_few(misfits, 1)}.", "yellow")
 
 
 def _arrays(
@@ -159,9 +159,9 @@ def _save(dataset: Dataset, arrays: dict[str, dict[str, Array]]) -> Dataset:
     with FileLock(folder / ".lock"):
         before = Dataset.read(folder).index.splits if (folder / INDEX).is_file() else {}
         for name, columns in arrays.items():
-            with writing(paths[name]) as file:
+            with atomic_file(paths[name]) as file:
                 np.savez(file, allow_pickle=False, **columns)
-        store(folder / INDEX, dataset.index)
+        write_stored(folder / INDEX, dataset.index)
         current = {entry.fingerprint for entry in splits.values()}
         for name, entry in before.items():
             if entry.fingerprint not in current:

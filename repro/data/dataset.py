@@ -13,7 +13,7 @@ from pydantic import Field
 from repro.data.manifest import manifests
 from repro.data.split import Split
 from repro.errors import InputError, unknown
-from repro.files import digest, is_clutter
+from repro.files import digest, is_os_junk
 from repro.schema import Strict, read_stored
 
 INDEX = "dataset.json"
@@ -200,7 +200,7 @@ def stamp(root: Path, watched: Iterable[str]) -> str:
             sorted(
                 (file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
                 for file, status in files
-                if file == name or not (is_clutter(file) or file == INDEX)
+                if file == name or not (is_os_junk(file) or file == INDEX)
             )
         )
     return digest(listing)

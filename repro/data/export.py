@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from repro.arrays import bounds, sized
+from repro.arrays import offsets_from_ids
+from repro.boxes import xyxy_to_xywh
 from repro.data.dataset import Dataset
 from repro.data.split import Kind, Split
-from repro.files import building, require_space
+from repro.files import atomic_folder, require_space
 from repro.progress import counted, notice, track
 
 
 def export(dataset: Dataset, layout: str, out: Path) -> None:
     """Write every split, with copies of its images, to a new folder."""
     splits = [dataset.split(name) for name in dataset.index.splits]
-    with building(out) as folder:
+    with atomic_folder(out) as folder:
         size = sum(
             split.path(index).stat().st_size for split in splits for index in range(len(split))
         )
@@ -52,12 +53,12 @@ def coco_category_ids(split: Split) -> list[int]:
 def _write_yolo(split: Split, folder: Path) -> int:
     """Only the rows that training uses, clipped, since ultralytics drops an image for a bad one."""
     rows = split.trainable
-    image, boxes = split.image[rows], sized(split.clipped[rows])
+    image, boxes = split.image[rows], xyxy_to_xywh(split.clipped[rows])
     boxes[:, :2] += boxes[:, 2:] / 2
     table = np.column_stack([split.label[rows], boxes / np.tile(split.sizes[image], 2)]).tolist()
     labels = folder / "labels" / split.name
     labels.mkdir(parents=True)
-    starts = bounds(image, len(split))
+    starts = offsets_from_ids(image, len(split))
     for index, stem in enumerate(split.stems):
         own = table[starts[index] : starts[index + 1]]
         lines = ("{:.0f} {:.10f} {:.10f} {:.10f} {:.10f}\n".format(*row) for row in own)

@@ -8,7 +8,7 @@ from repro.data.archives import unpacked
 from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, labels_path, stamp
 from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
-from repro.files import building, plain_name
+from repro.files import atomic_folder, plain_name
 from repro.progress import notice
 
 SMOKE = "smoke"
@@ -81,7 +81,7 @@ def _generate(folder: Path) -> Dataset:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".scenes.lock"):
         if not (folder / "scenes").is_dir():
-            with building(folder / "scenes") as draft:
+            with atomic_folder(folder / "scenes") as draft:
                 write_scenes(draft)
     sources = {part: Source(path="scenes", layout="visdrone", part=part) for part in SPLIT_SIZES}
     return convert(folder, Index(origin="generated"), sources)

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from repro.arrays import Array, corners
+from repro.arrays import Array
+from repro.boxes import xywh_to_xyxy
 from repro.errors import InputError
 
 
@@ -79,7 +80,7 @@ class Split:
     @cached_property
     def clipped(self) -> Array:
         """Every row's corners, clipped to its image."""
-        return corners(self.boxes).clip(0, np.tile(self.sizes[self.image], 2))
+        return xywh_to_xyxy(self.boxes).clip(0, np.tile(self.sizes[self.image], 2))
 
     @cached_property
     def empty(self) -> Array:

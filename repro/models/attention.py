@@ -1,10 +1,6 @@
 """Attention blocks. Each is built from a width, and keeps the shape of its input."""
 
-from collections.abc import Callable
-
 from torch import Tensor, nn
-
-from repro.models.pieces import Pieces
 
 
 class SqueezeExcite(nn.Module):
@@ -39,6 +35,3 @@ class LSKA(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.weights(x)
-
-
-ATTENTIONS: Pieces[Callable[[int], nn.Module]] = Pieces({"none": nn.Identity, "se": SqueezeExcite})

@@ -1,16 +1,13 @@
 """Backbones. Each has `widths`, and returns maps, for P2 to P5 in that order."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from repro.models.attention import LSKA
-from repro.models.nodes import NODES
-from repro.models.pieces import Pieces
-from repro.models.scales import SCALES
 from repro.models.stock import SPPF, Conv
+from repro.recipes.choices import NODES, SCALES
 from repro.recipes.design import ModelSpec
 
 
@@ -74,15 +71,15 @@ class ResNet(Stages):
         return super().forward((x - self.mean) / self.std)
 
 
-BACKBONES: Pieces[Callable[[ModelSpec], Stages]] = Pieces(
-    {"darknet": darknet, "efficientvit": efficientvit, "resnet18": ResNet, "resnet50": ResNet}
-)
-
-
-def pooling(name: str, width_in: int, width: int) -> nn.Module:
+def sppf(in_channels: int, out_channels: int) -> nn.Module:
     """The spatial pyramid pooling that follows a backbone."""
-    block = SPPF(width_in, width)
+    block = SPPF(in_channels, out_channels)
     block.cv1.act = nn.SiLU()  # YOLOv8 has this activation, and later YOLOs do not
-    if name == "sppf-lska":
-        block.cv2 = nn.Sequential(LSKA(4 * (width_in // 2)), block.cv2)
+    return block
+
+
+def sppf_lska(in_channels: int, out_channels: int) -> nn.Module:
+    """SPPF with LSKA on the concatenated maps."""
+    block: Any = sppf(in_channels, out_channels)
+    block.cv2 = nn.Sequential(LSKA(4 * (in_channels // 2)), block.cv2)
     return block

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from repro.models.backbones import BACKBONES
+from repro.recipes.choices import BACKBONES
 from repro.recipes.design import ModelSpec
 
 STRIDE = 4

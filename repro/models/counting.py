@@ -9,11 +9,11 @@ from torch import nn
 STANDARD_SIZE = 640  # the input at which papers state GFLOPs
 
 
-def parameters(network: nn.Module) -> int:
+def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def gflops(network: nn.Module, imgsz: int = STANDARD_SIZE) -> float:
+def count_gflops(network: nn.Module, imgsz: int = STANDARD_SIZE) -> float:
     """Twice thop's count of multiply-accumulates for one real image, in billions."""
     device = next(network.parameters()).device
     image = torch.zeros(1, imgsz, imgsz, 3, device=device).permute(0, 3, 1, 2)

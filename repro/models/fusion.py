@@ -1,11 +1,8 @@
 """Fusion modes: how a neck joins maps of one size."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
-from repro.models.pieces import Pieces
 from repro.models.stock import Conv
 
 
@@ -75,13 +72,3 @@ def _each(layers: nn.ModuleList, maps: list[Tensor]) -> list[Tensor]:
 
 def _total(maps: list[Tensor]) -> Tensor:
     return sum(maps[1:], start=maps[0])
-
-
-FUSIONS: Pieces[Callable[[list[int], int], nn.Module]] = Pieces(
-    {
-        "concat": Concatenation,
-        "bifpn": NormalisedSum,
-        "weight": ProjectedSum,
-        "adaptive": GatedSum,
-    }
-)

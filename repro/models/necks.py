@@ -2,10 +2,8 @@
 
 from torch import Tensor, nn
 
-from repro.models.fusion import FUSIONS
-from repro.models.nodes import DOWNSAMPLERS, NODES
-from repro.models.scales import SCALES
 from repro.models.stock import Conv
+from repro.recipes.choices import DOWNSAMPLERS, FUSIONS, NODES, SCALES
 from repro.recipes.design import ModelSpec
 
 
@@ -43,7 +41,7 @@ class PAN(nn.Module):
         super().__init__()
         self.finest = 3 if spec.p2 == "none" else 2
         self.levels = _head_levels(spec)
-        widths = SCALES[spec.scale].widths
+        widths = SCALES[spec.scale].channels
         self.widths = [widths[level] for level in self.levels]
         self.top_down, self.bottom_up = nn.ModuleDict(), nn.ModuleDict()
         for level in range(4, self.finest - 1, -1):
@@ -68,7 +66,7 @@ class BiFPN(nn.Module):
 
     def __init__(self, spec: ModelSpec, widths_in: dict[int, int]) -> None:
         super().__init__()
-        widths = SCALES[spec.scale].widths
+        widths = SCALES[spec.scale].channels
         width, p2_width = widths[3], widths_in[2]
         self.laterals = nn.ModuleList(Conv(widths_in[level], width) for level in (3, 4, 5))
         self.inner4 = Join(spec, _up(), [width] * 2, width)
@@ -98,6 +96,3 @@ class BiFPN(nn.Module):
         out[4] = self.outer4(out[3], p4, inner4)
         out[5] = self.outer5(out[4], p5)
         return [out[level] for level in self.levels]
-
-
-NECKS: dict[str, type[PAN | BiFPN]] = {"pan": PAN, "bifpn": BiFPN}

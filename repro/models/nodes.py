@@ -1,19 +1,16 @@
 """Nodes: the blocks that work on one level of a backbone or neck."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from repro.models.dbb import DiverseBranchBlock
-from repro.models.pieces import Pieces
 from repro.models.stock import C3, C2f, C3Ghost, Conv, GhostBottleneck
 
 
 class C2fGhost(C2f):
     """C2f whose units are Ghost bottlenecks (Han et al., 2020)."""
 
-    def __init__(self, width_in: int, width: int, repeats: int) -> None:
+    def __init__(self, width_in: int, width: int, repeats: int, shortcut: bool) -> None:
         super().__init__(width_in, width, n=0)
         self.cv2 = Conv((2 + repeats) * self.c, width)
         self.m = nn.ModuleList(GhostBottleneck(self.c, self.c) for _ in range(repeats))
@@ -58,7 +55,7 @@ class GSUnit(nn.Module):
 class VoVGSCSP(nn.Module):
     """The cross-stage block of slim-neck (Li et al., 2022)."""
 
-    def __init__(self, width_in: int, width: int, repeats: int) -> None:
+    def __init__(self, width_in: int, width: int, repeats: int, shortcut: bool) -> None:
         super().__init__()
         half = width // 2
         self.deep = nn.Sequential(Conv(width_in, half), *(GSUnit(half) for _ in range(repeats)))
@@ -69,20 +66,10 @@ class VoVGSCSP(nn.Module):
         return self.merge(torch.cat([self.shallow(x), self.deep(x)], dim=1))
 
 
-# (width in, width, repeats, residual). Only C2f's plain units can be other than residual.
-NODES: Pieces[Callable[[int, int, int, bool], nn.Module]] = Pieces(
-    {
-        "c2f": C2f,
-        "c2f-dbb": C2fDBB,
-        "c2f-ghost": lambda width_in, width, repeats, _: C2fGhost(width_in, width, repeats),
-        "c3": lambda width_in, width, repeats, _: C3(width_in, width, repeats),
-        "c3ghost": lambda width_in, width, repeats, _: C3Ghost(width_in, width, repeats),
-        "vovgscsp": lambda width_in, width, repeats, _: VoVGSCSP(width_in, width, repeats),
-    }
-)
+def c3(in_channels: int, out_channels: int, repeats: int, shortcut: bool) -> nn.Module:
+    """Its units are residual even in a neck, as are those of the Ghost nodes and VoVGSCSP."""
+    return C3(in_channels, out_channels, repeats)
 
-# (width in, width, kernel, stride)
-DOWNSAMPLERS: dict[str, Callable[[int, int, int, int], nn.Module]] = {
-    "conv": Conv,
-    "gsconv": GSConv,
-}
+
+def c3ghost(in_channels: int, out_channels: int, repeats: int, shortcut: bool) -> nn.Module:
+    return C3Ghost(in_channels, out_channels, repeats)

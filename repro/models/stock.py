@@ -46,7 +46,7 @@ def _contained() -> Iterator[None]:
         cv2.setNumThreads(cv2_threads)
 
 
-def peer(name: str) -> Any:
+def ultralytics_attribute(name: str) -> Any:
     """Any other part of ultralytics, such as `nn.tasks.DetectionModel`, to compare ours with."""
     module, _, attribute = f"ultralytics.{name}".rpartition(".")
     return getattr(import_module(module), attribute)
@@ -63,4 +63,13 @@ with _contained():
         GhostBottleneck,
     )
 
-__all__ = ["C3", "SPPF", "C2f", "C3Ghost", "Conv", "Detect", "GhostBottleneck", "peer"]
+__all__ = [
+    "C3",
+    "SPPF",
+    "C2f",
+    "C3Ghost",
+    "Conv",
+    "Detect",
+    "GhostBottleneck",
+    "ultralytics_attribute",
+]

@@ -5,21 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from repro.models.attention import ATTENTIONS
-from repro.models.backbones import BACKBONES, pooling
-from repro.models.necks import NECKS
-from repro.models.scales import SCALES
 from repro.models.stock import Detect
+from repro.recipes.choices import ATTENTIONS, BACKBONES, NECKS, POOLINGS, SCALES
 from repro.recipes.design import ModelSpec
 
-BINS = 16  # each side of a box is a distribution over distances of 0 to 15 strides
+REG_MAX = 16  # each side of a box is a distribution over distances of 0 to 15 strides
 
 
 class Logits(NamedTuple):
     """The head's raw output. Anchors run level by level, finest first, and row by row."""
 
-    sides: Tensor  # (images, anchors, 4 * BINS): left, top, right, bottom
-    classes: Tensor  # (images, anchors, classes)
+    box_logits: Tensor  # (images, anchors, 4 * BINS): left, top, right, bottom
+    class_logits: Tensor  # (images, anchors, classes)
 
 
 class Head(Detect):
@@ -32,11 +29,11 @@ class YOLOv8(nn.Module):
         spec = spec.resolved()
         self.backbone = BACKBONES[spec.backbone](spec)
         widths = dict(zip((2, 3, 4, 5), self.backbone.widths, strict=True))
-        top_width = SCALES[spec.scale].widths[5]
-        self.pooling = pooling(spec.pooling, widths[5], top_width)
+        top_width = SCALES[spec.scale].channels[5]
+        self.pooling = POOLINGS[spec.pooling](widths[5], top_width)
         self.neck = NECKS[spec.neck](spec, widths | {5: top_width})
         self.attention = nn.ModuleList(map(ATTENTIONS[spec.attention], self.neck.widths))
-        self.head = Head(classes, BINS, ch=self.neck.widths)
+        self.head = Head(classes, REG_MAX, ch=self.neck.widths)
         self.strides = [2**level for level in self.neck.levels]
         self.head.stride = torch.tensor(self.strides, dtype=torch.float32)
         self.head.bias_init()
@@ -64,7 +61,7 @@ class YOLOv8(nn.Module):
         return self.head(self.features(images))[0]
 
 
-def anchors(height: int, width: int, strides: list[int], device: torch.device) -> Tensor:
+def make_anchors(height: int, width: int, strides: list[int], device: torch.device) -> Tensor:
     """(anchors, 3): the x and y of each anchor's centre in pixels, and its stride."""
     levels = []
     for stride in strides:
@@ -74,9 +71,9 @@ def anchors(height: int, width: int, strides: list[int], device: torch.device) -
     return torch.cat(levels)
 
 
-def decode(sides: Tensor, anchor: Tensor) -> Tensor:
+def decode_boxes(sides: Tensor, anchor: Tensor) -> Tensor:
     """Corners in pixels, from (..., n, 4 * BINS) logits and the (n, 3) anchors that gave them."""
-    bins = torch.arange(BINS, dtype=sides.dtype, device=sides.device)
+    bins = torch.arange(REG_MAX, dtype=sides.dtype, device=sides.device)
     centre, stride = anchor[:, :2], anchor[:, 2:]
-    distances = (sides.unflatten(-1, (4, BINS)).softmax(dim=-1) * bins).sum(dim=-1) * stride
+    distances = (sides.unflatten(-1, (4, REG_MAX)).softmax(dim=-1) * bins).sum(dim=-1) * stride
     return torch.cat([centre - distances[..., :2], centre + distances[..., 2:]], dim=-1)

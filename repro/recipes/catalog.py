@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from repro.errors import InputError, unknown
-from repro.recipes.design import Design, Settings, anchored, assignments, change, layered
+from repro.recipes.design import (
+    Design,
+    Settings,
+    assignments,
+    change,
+    merge_changes,
+    with_absolute_paths,
+)
 from repro.recipes.recipe import Claimed, Recipe, Row
 from repro.schema import read_yaml
 from repro.workspace import BUNDLED
 
-MOST_ROWS = 1000
+MAX_ROWS = 1000
 
 Recipes = dict[str, Recipe]
 Layer = TypeVar("Layer", bound=Design)
@@ -75,7 +82,7 @@ def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
         raise InputError(f"{path}, extends: {_not_found(recipe.extends)}")
     merged = base.model_copy(
         update={key: getattr(recipe, key) for key in recipe.model_fields_set}
-        | dict(layered(base.stated(), recipe.stated()))
+        | dict(merge_changes(base.stated(), recipe.stated()))
         | {
             "rows": base.rows | recipe.rows,
             "assumptions": recipe.assumptions + base.assumptions,
@@ -102,7 +109,9 @@ def _expanded(recipe: Recipe, path: Path) -> Recipe:
     """With its grid as rows, and with the files that it names found from its own folder."""
 
     def placed(design: Layer) -> Layer:
-        return design.model_copy(update=dict(layered(anchored(design.stated(), path.parent))))
+        return design.model_copy(
+            update=dict(merge_changes(with_absolute_paths(design.stated(), path.parent)))
+        )
 
     rows = recipe.rows | _grid_rows(recipe, path)
     rows = {
@@ -115,15 +124,17 @@ def _expanded(recipe: Recipe, path: Path) -> Recipe:
 
 
 def _grid_rows(recipe: Recipe, path: Path) -> dict[str, Row]:
-    if math.prod(map(len, recipe.grid.values())) > MOST_ROWS:
-        raise InputError(f"{path}: the grid has over {MOST_ROWS:,} rows, which is the limit.")
+    if math.prod(map(len, recipe.grid.values())) > MAX_ROWS:
+        raise InputError(f"{path}: the grid has over {MAX_ROWS:,} rows, which is the limit.")
     rows = {}
     for values in product(*recipe.grid.values()) if recipe.grid else ():
         name = "-".join(str(value).rpartition(":")[2] for value in values)
         if name in rows or name in recipe.rows:
             raise InputError(f"{path}: the grid gives a second row named {name}.")
         try:
-            rows[name] = Row.model_validate(layered(*map(change, recipe.grid, values)).stated())
+            rows[name] = Row.model_validate(
+                merge_changes(*map(change, recipe.grid, values)).stated()
+            )
         except InputError as error:
             raise InputError(f"{path}, grid: {error}") from None
     return rows

@@ -1,6 +1,6 @@
 """What to train and how: a network, a loss and the training settings. No torch here."""
 
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,77 +8,80 @@ from pydantic import Field, GetPydanticSchema, ValidationError, model_validator
 from pydantic_core.core_schema import no_info_after_validator_function
 
 from repro.errors import InputError, unknown
+from repro.recipes.choices import (
+    ATTENTIONS,
+    BACKBONES,
+    BOX_LOSSES,
+    DETECTORS,
+    DOWNSAMPLERS,
+    FUSIONS,
+    NECKS,
+    NODES,
+    PLUGIN_PATTERN,
+    POOLINGS,
+    SCALES,
+    is_plugin,
+    reads,
+)
 from repro.schema import Strict, explain
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
 
-PLUGIN_PATTERN = r"^.+\.py:\w+$"
 
-
-def is_plugin(name: object) -> bool:
-    """Whether a name is `FILE.py:NAME`, a piece of the user's own."""
-    return isinstance(name, str) and re.match(PLUGIN_PATTERN, name) is not None
-
-
-def _choices(*built_in: str) -> GetPydanticSchema:
-    """The check, and the JSON Schema, of a key that takes a built-in name or a plug-in."""
+def one_of(choices: Iterable[str], or_plugin: bool = False) -> GetPydanticSchema:
+    """The check, and the JSON Schema, of a key that takes one of these names."""
+    names = list(choices)
 
     def check(name: str) -> str:
-        if name in built_in or is_plugin(name):
+        if name in names or (or_plugin and is_plugin(name)):
             return name
-        raise ValueError(f"{unknown('value', name, built_in)} Or your own, as FILE.py:NAME.")
+        hint = " Or your own, as FILE.py:NAME." if or_plugin else ""
+        raise ValueError(unknown("value", name, names) + hint)
 
-    options = [{"enum": list(built_in)}, {"type": "string", "pattern": PLUGIN_PATTERN}]
+    built_in = {"enum": names, "type": "string"}
+    plugin = {"type": "string", "pattern": PLUGIN_PATTERN}
     return GetPydanticSchema(
         lambda source, handler: no_info_after_validator_function(check, handler(source)),
-        lambda schema, handler: {"anyOf": options},
+        lambda schema, handler: {"anyOf": [built_in, plugin]} if or_plugin else dict(built_in),
     )
 
 
-NODES = ("c2f", "c2f-ghost", "c2f-dbb", "c3", "c3ghost", "vovgscsp")
-RESNETS = ("resnet18", "resnet50")
-BOX_LOSSES = (
-    *("iou", "giou", "diou", "ciou", "eiou", "siou", "wiou-v1", "wiou-v2", "wiou-v3"),
-    *("mpdiou", "inner-iou", "inner-mpdiou"),
-)
-
-
 class ModelSpec(Strict):
-    """A network. The defaults are stock YOLOv8n; other detectors read `backbone` and `slim`."""
+    """A network. The defaults are stock YOLOv8n. Each detector family reads only some keys."""
 
-    detector: Literal["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"] = "yolov8"
-    slim: bool = False  # a quarter of the width and of the samples, for smoke runs
-    scale: Literal["n", "s", "m"] = "n"
-    backbone: Annotated[str, _choices("darknet", "efficientvit", *RESNETS)] = "darknet"
-    backbone_node: Annotated[str, _choices(*NODES)] = "c2f"
-    pooling: Literal["sppf", "sppf-lska"] = "sppf"
-    neck: Literal["pan", "bifpn"] = "pan"
-    fusion: Annotated[str, _choices("concat", "adaptive", "weight", "bifpn")] | None = None
-    node: Annotated[str, _choices(*NODES)] = "c2f"
-    downsample: Literal["conv", "gsconv"] = "conv"
-    attention: Annotated[str, _choices("none", "se")] = "none"
+    detector: Annotated[str, one_of(DETECTORS)] = "yolov8"
+    slim: bool = False  # a quarter of the channels and of the samples, for smoke runs
+    scale: Annotated[str, one_of(SCALES)] = "n"
+    backbone: Annotated[str, one_of(BACKBONES, or_plugin=True)] = "darknet"
+    backbone_node: Annotated[str, one_of(NODES, or_plugin=True)] = "c2f"
+    pooling: Annotated[str, one_of(POOLINGS)] = "sppf"
+    neck: Annotated[str, one_of(NECKS)] = "pan"
+    fusion: Annotated[str, one_of(FUSIONS, or_plugin=True)] | None = None
+    node: Annotated[str, one_of(NODES, or_plugin=True)] = "c2f"
+    downsample: Annotated[str, one_of(DOWNSAMPLERS)] = "conv"
+    attention: Annotated[str, one_of(ATTENTIONS, or_plugin=True)] = "none"
     p2: Literal["none", "node", "head", "head-narrow"] = "none"
 
     def resolved(self) -> Self:
         """The one spelling of this network, so that equal networks share their runs."""
-        if self.detector != "yolov8":
-            backbone = "resnet50" if self.backbone == "darknet" else self.backbone
-            return type(self)(detector=self.detector, slim=self.slim, backbone=backbone)
-        changes: dict[str, object] = {"slim": False}
-        if self.fusion is None:
-            changes["fusion"] = "bifpn" if self.neck == "bifpn" else "concat"
-        if self.backbone != "darknet":
-            changes["backbone_node"] = "c2f"
-        if self.neck == "pan" and self.p2 == "head-narrow":  # PAN's P2 is narrow already
-            changes["p2"] = "head"
-        return self.model_copy(update=changes)
+        keys = {key: value for key, value in self if reads(self.detector, f"model.{key}")}
+        backbones = DETECTORS[self.detector].backbones
+        if self.backbone not in backbones and not is_plugin(self.backbone):
+            keys["backbone"] = backbones[0]
+        if keys.get("backbone") != "darknet":
+            keys.pop("backbone_node", None)
+        if "fusion" in keys and self.fusion is None:
+            keys["fusion"] = "bifpn" if self.neck == "bifpn" else "concat"
+        if self.neck == "pan" and keys.get("p2") == "head-narrow":  # PAN's P2 is narrow already
+            keys["p2"] = "head"
+        return type(self)(**keys)
 
 
 class LossSpec(Strict):
     """The box loss, and the weights of the three terms."""
 
-    box: Annotated[str, _choices(*BOX_LOSSES)] = "ciou"
+    box: Annotated[str, one_of(BOX_LOSSES, or_plugin=True)] = "ciou"
     ratio: float = Field(1.2, gt=0, le=10)
     wiou_alpha: float = Field(1.9, gt=1)
     wiou_delta: float = Field(3.0, gt=0)
@@ -157,7 +160,7 @@ class Design(Strict):
         return self.model_dump(include=set(SECTIONS), exclude_unset=True)
 
 
-def layered(*layers: Changes) -> Design:
+def merge_changes(*layers: Changes) -> Design:
     """Lay changes over the defaults, the last on top."""
     merged: Changes = {}
     for layer in layers:
@@ -166,7 +169,7 @@ def layered(*layers: Changes) -> Design:
     return Design.model_validate(merged)
 
 
-def anchored(changes: Changes, folder: Path) -> Changes:
+def with_absolute_paths(changes: Changes, folder: Path) -> Changes:
     """The changes with the files that they name, plug-ins and weights, found from a folder."""
 
     def anchor(key: str, value: Any) -> Any:
@@ -204,7 +207,7 @@ def change(name: str, value: Any) -> Changes:
         raise InputError(unknown("key", name, (key for key in places if "." not in key)))
     section, key = places[name]
     try:
-        return layered({section: {key: value}}).stated()
+        return merge_changes({section: {key: value}}).stated()
     except ValidationError as error:
         raise InputError(f"{name}: {explain(error.errors()[0])}") from None
 
@@ -217,4 +220,4 @@ def parse_assignments(texts: list[str]) -> Changes:
         if not equals:
             raise InputError(f"--set {text}: write KEY=VALUE, as in --set epochs=30.")
         layers.append(change(name, value or None))
-    return anchored(layered(*layers).stated(), Path())
+    return with_absolute_paths(merge_changes(*layers).stated(), Path())

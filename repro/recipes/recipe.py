@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from repro.recipes.design import Changes, Design, assignments, layered
+from repro.recipes.design import Changes, Design, assignments, merge_changes, one_of
 from repro.schema import Strict
+from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 
 Percent = Annotated[float, Field(ge=0, le=100)]
-ProtocolName = Literal["visdrone", "ultralytics-8.0", "ultralytics-8.4", "coco"]
 Metric = Literal["ap50", "ap", "precision", "recall"]
 METRIC_TITLES = {"ap50": "AP50", "ap": "AP", "precision": "P", "recall": "R", "gflops": "GFLOPs"}
 
@@ -63,7 +63,7 @@ class Recipe(Design):
     paper: str | None = None
     aliases: list[str] = Field(default_factory=list)
     dataset: str = "visdrone"
-    protocol: ProtocolName = "ultralytics-8.0"
+    protocol: Annotated[str, one_of(PROTOCOLS)] = DEFAULT_PROTOCOL
     baseline: str | None = None
     rows: dict[str, Row] = Field(default_factory=dict)
     grid: dict[str, list[str | float]] = Field(default_factory=dict)  # a row for each combination
@@ -79,7 +79,7 @@ class Recipe(Design):
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
         """A row in full. What it tests lies on top of everything, even of the user's changes."""
         conditions, own = conditions or Conditions(), self.rows[row]
-        return layered(
+        return merge_changes(
             self.stated(),
             own.stated(),
             SMOKE if conditions.smoke else {},
@@ -90,13 +90,17 @@ class Recipe(Design):
 
     def kept_against(self, row: str, conditions: Conditions) -> list[str]:
         """The `key=value` pairs that a row keeps although the user asked for others."""
-        asked = assignments(layered(SMOKE if conditions.smoke else {}, conditions.changes).stated())
+        asked = assignments(
+            merge_changes(SMOKE if conditions.smoke else {}, conditions.changes).stated()
+        )
         own = assignments(self._tested(row, conditions))
         return [f"{key}={value}" for key, value in own.items() if asked.get(key, value) != value]
 
     def _tested(self, row: str, conditions: Conditions) -> Changes:
         own = self.rows[row]
-        stated = layered(own.stated(), own.smoke.stated() if conditions.smoke else {}).stated()
+        stated = merge_changes(
+            own.stated(), own.smoke.stated() if conditions.smoke else {}
+        ).stated()
         return {
             section: {key: value for key, value in values.items() if key not in self.varies}
             for section, values in stated.items()

@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import Field
 
 from repro.errors import InputError
-from repro.files import decode, digest
-from repro.recipes.design import SECTIONS, Design, LossSpec, assignments, is_plugin
-from repro.schema import Strict
+from repro.files import digest
+from repro.plugins.source import PluginFile, read_plugin
+from repro.recipes.choices import is_plugin, reads
+from repro.recipes.design import SECTIONS, Design, LossSpec, assignments
 
 # Raise this when a change of code, or of a default, changes what a run computes.
 REVISION = 1
@@ -24,13 +25,6 @@ RUN_ID = re.compile(r"[0-9a-f]{12}")
 
 class MissingFileError(InputError):
     """A plug-in, or a file of weights, is not where a recipe says."""
-
-
-class PluginFile(Strict):
-    """The user's code, kept with the run so that the run can always be rebuilt."""
-
-    path: str
-    source: str
 
 
 class RunSpec(Design):
@@ -65,8 +59,8 @@ def specify(
     design: Design, data: str, seed: int, recorded_weights: Mapping[str, str] | None = None
 ) -> RunSpec:
     """The run of a design on the data with this fingerprint."""
-    is_yolo = design.model.detector == "yolov8"
-    model, loss = design.model.resolved(), design.loss.resolved() if is_yolo else LossSpec()
+    model = design.model.resolved()
+    loss = design.loss.resolved() if reads(model.detector, "loss.box") else LossSpec()
     plugins: dict[str, PluginFile] = {}
 
     def by_content(section: Any) -> Any:
@@ -89,8 +83,8 @@ def _named(reference: str, plugins: dict[str, PluginFile]) -> str:
     path, _, name = reference.rpartition(":")
     if not Path(path).is_file():
         raise MissingFileError(f"there is no plug-in file {path}.")
-    source = decode(Path(path).read_bytes(), path).replace("\r\n", "\n")
-    plugins[file := f"{digest(source)}.py"] = PluginFile(path=path, source=source)
+    plugin = read_plugin(Path(path))
+    plugins[file := f"{digest(plugin.source)}.py"] = plugin
     return f"{file}:{name}"
 
 

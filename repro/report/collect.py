@@ -12,7 +12,7 @@ from repro.recipes import catalog
 from repro.recipes.design import assignments
 from repro.recipes.recipe import Claimed, Conditions, Recipe
 from repro.recipes.run_spec import MissingFileError, specify
-from repro.report.table import Line, Measurement, Table
+from repro.report.table import Measurement, Table, TableRow
 from repro.results.history import best_of
 from repro.results.imported import ImportedTable, imported_tables
 from repro.results.records import Checkpoint, Request
@@ -46,7 +46,7 @@ class Collector:
         for row, design in designs.items():
             spec = specify(design, data.fingerprint, 0, self._recorded_weights)
             runs = [self._measure(run, protocol, one_size) for run in self._by_design[spec.id]]
-            lines.append(Line(row, recipe.rows[row].claimed, spec.flat(), runs))
+            lines.append(TableRow(row, recipe.rows[row].claimed, spec.flat(), runs))
         departures = _departures(recipe, conditions, data)
         return Table(
             *(name, recipe, lines, protocol, self.checkpoint, data, departures),
@@ -92,16 +92,16 @@ class Collector:
                 notice(f"Left out a table of {name}: {error}", "yellow")
                 continue
             # Runs that another recipe made count too, but not a stray row under odd settings.
-            if own in recipes or never_run or not table.departures or table.measured == table.lines:
+            if own in recipes or never_run or not table.departures or table.measured == table.rows:
                 tables.append(table)
         distinct: dict[tuple[tuple[str, ...], ...], Table] = {}
         for table in sorted(
             tables, key=lambda one: (one.smoke, len(one.departures), one.departures)
         ):
             if table.measured:
-                ids = tuple(tuple(run.id for run in line.runs) for line in table.lines)
+                ids = tuple(tuple(run.id for run in line.runs) for line in table.rows)
                 distinct.setdefault(ids, table)
-        unrun = [Line(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
+        unrun = [TableRow(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
         claims_alone = Table(name, recipe, unrun, self.protocol or recipe.protocol, self.checkpoint)
         return list(distinct.values()) or [claims_alone]
 
@@ -135,7 +135,7 @@ class Collector:
                 epoch = best_of(run.history) if self.checkpoint == "best" else run.history[-1]
                 figures = epoch.model_dump(include={"ap50", "ap", "precision", "recall"})
                 measurements.append(Measurement(run.name, run.seed, figures, run.history.copy))
-            lines.append(Line(row, Claimed(), runs[0].settings, measurements))
+            lines.append(TableRow(row, Claimed(), runs[0].settings, measurements))
         recipe = Recipe(title="Imported ultralytics runs")
         return Table(name, recipe, lines, "as logged", self.checkpoint, imported=True)
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from repro.report.table import Line, Table
+from repro.report.table import Table, TableRow
 
 
-def confounds(table: Table, line: Line) -> list[str]:
+def confounds(table: Table, line: TableRow) -> list[str]:
     """Such as `batch 9 against 18`. A setting that is a row's only change is what it tests."""
     own, base = line.design, table.baseline.design
     differing = [key for key in own if key in base and own[key] != base[key]]

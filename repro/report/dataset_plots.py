@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from repro.arrays import Array
-from repro.data import sketch
 from repro.data.dataset import Dataset
 from repro.data.images import read_image
 from repro.data.split import Kind, Split
-from repro.data.stats import boxes_at
-from repro.drawing import COLOURS, legend, plot
+from repro.drawing import images as draw
+from repro.drawing.plots import COLOURS, legend, plot
+from repro.report.dataset_stats import boxes_at
 
 _SAMPLES, _SAMPLE_SIDE = 9, 640
 
@@ -45,17 +45,15 @@ def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
         axes.set(xlabel="Shorter side in pixels", ylabel="Objects")
 
     chosen = np.unique(np.linspace(0, len(split) - 1, _SAMPLES).round().astype(int))
-    sheet = sketch.tiled([_sample(split, index) for index in chosen], min(3, len(chosen)))
-    key = {name: sketch.class_colour(label) for label, name in enumerate(split.classes)}
-    sketch.save_image(
-        paths[2], sketch.captioned(sheet, key | {"not scored (crossed)": sketch.WHITE})
-    )
+    sheet = draw.tiled([_sample(split, index) for index in chosen], min(3, len(chosen)))
+    key = {name: draw.class_colour(label) for label, name in enumerate(split.classes)}
+    draw.save_image(paths[2], draw.captioned(sheet, key | {"not scored (crossed)": draw.WHITE}))
     return paths
 
 
 def _sample(split: Split, index: int) -> Array:
-    image, gain = sketch.fitted(read_image(split.path(index)), _SAMPLE_SIDE)
+    image, gain = draw.fitted(read_image(split.path(index)), _SAMPLE_SIDE)
     own, scored = split.image == index, split.kind == Kind.OBJECT
-    sketch.outline(image, split.boxes[own & ~scored] * gain, sketch.WHITE, crossed=True)
-    sketch.outline_classes(image, split.boxes[own & scored] * gain, split.label[own & scored])
+    draw.outline(image, split.boxes[own & ~scored] * gain, draw.WHITE, crossed=True)
+    draw.outline_classes(image, split.boxes[own & scored] * gain, split.label[own & scored])
     return image

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from repro.errors import some_of
+from repro.errors import first_few
 from repro.report.layout import Column, Sheet
 
 Described = dict[str, dict[str, Any]]  # by split
@@ -44,7 +44,9 @@ def oddities(described: Described) -> list[str]:
     order = list(described)
     for name, split in described.items():
         if odd := split["not_trained_on"]:
-            lines.append(f"Training skips the empty and duplicate boxes of {name}: {some_of(odd)}.")
+            lines.append(
+                f"Training skips the empty and duplicate boxes of {name}: {first_few(odd)}."
+            )
         for other, count in split["shared"].items():
             if other == name:
                 lines.append(f"Images of {name} that repeat another of its own: {count:,}.")

@@ -47,7 +47,7 @@ def method(analysis: Analysis) -> list[str]:
     }[table.checkpoint]
     seeds = ", ".join(map(str, sorted({run.seed for run in table.runs})))
     notes = [*_scoring(table), f"{epoch} Seeds: {seeds}."]
-    if any(line.spread("ap50") is not None for line in table.lines):
+    if any(line.spread("ap50") is not None for line in table.rows):
         notes[-1] += " ± is the standard deviation over seeds."
     if any((gain := analysis.gain(line)) and gain.interval for line in analysis.others):
         intervals = (

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from repro.arrays import Array
-from repro.drawing import COLOURS, legend, look, plot
+from repro.drawing.plots import COLOURS, legend, look, plot
 from repro.report.markdown import Figures
-from repro.report.table import Line, Table
+from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis
+from repro.scoring.protocols import DEFAULT_PROTOCOL
 
 _INCHES_PER_NAME = 0.22
 _UNJOINED: dict[str, Any] = {"linestyle": "none"}
@@ -59,9 +60,9 @@ def draw_precision_curves(curves: dict[str, Array], subject: str, path: Path) ->
         )
 
 
-def _series(table: Table) -> list[tuple[Line, dict[str, Any]]]:
+def _series(table: Table) -> list[tuple[TableRow, dict[str, Any]]]:
     """A row looks the same in every plot."""
-    return [(line, look(index)) for index, line in enumerate(table.lines) if line.runs]
+    return [(line, look(index)) for index, line in enumerate(table.rows) if line.runs]
 
 
 def _gains(analysis: Analysis, axes: Axes) -> None:
@@ -125,9 +126,7 @@ def _learning(table: Table, axes: Axes) -> None:
         axes.fill_between(epochs, *band, color=style["color"], alpha=0.12, linewidth=0)
         (entries[line.name],) = axes.plot(epochs, np.nanmean(ap50, axis=0), **style | _SPARSE)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(
-        xlabel="Epoch", ylabel=f"AP50 ({'as logged' if table.imported else 'ultralytics-8.0'})"
-    )
+    axes.set(xlabel="Epoch", ylabel=f"AP50 ({'as logged' if table.imported else DEFAULT_PROTOCOL})")
     legend(axes, entries)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from repro.recipes.recipe import METRIC_TITLES
 from repro.report.confounds import confounds
-from repro.report.table import Line
+from repro.report.table import TableRow
 from repro.report.verdicts import Analysis
 
 
 def records(analyses: list[Analysis]) -> list[dict[str, Any]]:
     """What was not run, or not claimed, is None."""
-    return [_record(analysis, line) for analysis in analyses for line in analysis.table.lines]
+    return [_record(analysis, line) for analysis in analyses for line in analysis.table.rows]
 
 
 def as_json(analyses: list[Analysis]) -> str:
@@ -31,7 +31,7 @@ def as_csv(analyses: list[Analysis]) -> str:
     return text.getvalue()
 
 
-def _record(analysis: Analysis, line: Line) -> dict[str, Any]:
+def _record(analysis: Analysis, line: TableRow) -> dict[str, Any]:
     table, data = analysis.table, analysis.table.data
     gain = None if line is table.baseline else analysis.gain(line)
     low, high = (gain and gain.interval) or (None, None)

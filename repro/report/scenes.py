@@ -5,20 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from repro.arrays import Array
-from repro.data import sketch
 from repro.data.images import read_image
 from repro.data.library import open_dataset
 from repro.data.split import Kind, Split
+from repro.drawing import images as draw
 from repro.errors import InputError
 from repro.report.markdown import Figures
-from repro.report.table import Line, Table
+from repro.report.table import Table, TableRow
 from repro.results.store import Store
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, pair_up
-from repro.scoring.protocols import PROTOCOLS
+from repro.scoring.matching import Boxes, match_boxes
+from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 
 _SIDE = 960
-_PROTOCOL = "ultralytics-8.0"  # whose threshold of best F1 decides which detections are shown
 
 
 def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
@@ -36,17 +35,17 @@ def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     found = {line.name: _confident(home, table, line, split) for line in lines}
     panels = [_panel(split, int(scene), name, found[name]) for scene in scenes for name in found]
     path = stem.with_name(f"scenes-{stem.name}.jpg")
-    sketch.save_image(path, sketch.tiled(panels, columns=2))
+    draw.save_image(path, draw.tiled(panels, columns=2))
     return {path.name: "Hits, misses and false alarms on the densest and the sparsest scene"}
 
 
-def _confident(home: Path, table: Table, line: Line, split: Split) -> Detections:
+def _confident(home: Path, table: Table, line: TableRow, split: Split) -> Detections:
     folder = Store(home)[line.runs[0].id]
     file = folder.predictions_file(table.checkpoint, split.fingerprint)
     if not file.exists():
         raise InputError(f"--scenes: the predictions of run {folder.id} are not in this workspace.")
     detections = Detections.load(file)
-    threshold = folder.result.scores[table.checkpoint][_PROTOCOL].threshold
+    threshold = folder.result.scores[table.checkpoint][DEFAULT_PROTOCOL].threshold
     return detections[detections.score >= (threshold or 0)]
 
 
@@ -54,14 +53,16 @@ def _panel(split: Split, scene: int, name: str, detections: Detections) -> Array
     found = detections[detections.image == scene]
     rows = (split.image == scene) & (split.kind == Kind.OBJECT)
     objects = Boxes(split.label[rows], split.boxes[rows])
-    partner = pair_up(Boxes(found.label, found.boxes), objects, PROTOCOLS[_PROTOCOL].matching)[0]
+    partner = match_boxes(
+        Boxes(found.label, found.boxes), objects, PROTOCOLS[DEFAULT_PROTOCOL].matching
+    )[0]
     marks = {
-        "hits": (found.boxes[partner >= 0], sketch.BLUE),
-        "misses": (np.delete(objects.boxes, partner[partner >= 0], axis=0), sketch.YELLOW),
-        "false alarms (crossed)": (found.boxes[partner < 0], sketch.VERMILION),
+        "hits": (found.boxes[partner >= 0], draw.BLUE),
+        "misses": (np.delete(objects.boxes, partner[partner >= 0], axis=0), draw.YELLOW),
+        "false alarms (crossed)": (found.boxes[partner < 0], draw.VERMILION),
     }
-    image, gain = sketch.fitted(read_image(split.path(scene)), _SIDE)
+    image, gain = draw.fitted(read_image(split.path(scene)), _SIDE)
     for kind, (boxes, colour) in marks.items():
-        sketch.outline(image, boxes * gain, colour, crossed=kind.startswith("false"))
+        draw.outline(image, boxes * gain, colour, crossed=kind.startswith("false"))
     counts = {f"{kind}: {len(boxes)}": colour for kind, (boxes, colour) in marks.items()}
-    return sketch.captioned(image, {name: sketch.WHITE} | counts)
+    return draw.captioned(image, {name: draw.WHITE} | counts)

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from repro.recipes.recipe import METRIC_TITLES
 from repro.report.confounds import confounds
 from repro.report.layout import Column, Sheet
-from repro.report.table import Line, Table
+from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis, Finding
 
 TICK = "✓"
@@ -21,10 +21,10 @@ def sheets(analysis: Analysis) -> list[Sheet]:
 
 
 def _main(table: Table) -> list[Column]:
-    def each(cell: Callable[[Line], str]) -> list[str]:
-        return [cell(line) for line in table.lines]
+    def each(cell: Callable[[TableRow], str]) -> list[str]:
+        return [cell(line) for line in table.rows]
 
-    def ticked(tick: str, line: Line) -> str:
+    def ticked(tick: str, line: TableRow) -> str:
         return TICK * (tick in table.recipe.rows[line.name].ticked)
 
     def compared(metric: str) -> list[Column]:
@@ -48,7 +48,7 @@ def _main(table: Table) -> list[Column]:
     ]
 
 
-def _measured(metric: str, line: Line) -> str:
+def _measured(metric: str, line: TableRow) -> str:
     if not line.runs:
         return "not run" * (metric == "ap50")
     if metric == "gflops":
@@ -56,22 +56,22 @@ def _measured(metric: str, line: Line) -> str:
     return _mean_and_spread(list(line.by_seed(metric).values()))
 
 
-def _difference(metric: str, line: Line) -> str:
+def _difference(metric: str, line: TableRow) -> str:
     claimed, measured = getattr(line.claimed, metric), line.mean(metric)
     return "" if claimed is None or measured is None else _signed(measured - claimed)
 
 
-def _millions(line: Line) -> str:
+def _millions(line: TableRow) -> str:
     return f"{params / 1e6:.2f}" if (params := line.mean("params")) else ""
 
 
 def _classes(table: Table) -> list[Column]:
-    names = [name for line in table.lines for name in line.claimed.class_ap50]
+    names = [name for line in table.rows for name in line.claimed.class_ap50]
     if not names:
         return []
     names = list(dict.fromkeys(names + [name for run in table.runs for name in run.class_ap50]))
     columns = [Column("AP50 of", names, text=True)]
-    for line in table.lines:
+    for line in table.rows:
         claimed = [_figure(line.claimed.class_ap50.get(name)) for name in names]
         measured = [_mean_and_spread(line.of_class(name)) for name in names]
         columns += [Column("claimed", claimed, line.name), Column("measured", measured, line.name)]

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 CONFIDENCE = 0.95
-MOST_SEEDS = 1000  # that are worth suggesting
+MAX_SEEDS = 1000  # that are worth suggesting
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class Fit:
             centred.append(own - own.mean(axis=0))
         table = np.vstack(centred)
         levels, _, fitted, _ = np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-9)
-        self.freedom = len(table) - len(figures) - int(fitted)
+        self.degrees_of_freedom = len(table) - len(figures) - int(fitted)
         squares = np.square(table[:, -1] - table[:, :-1] @ levels).sum()
-        self.noise = float(np.sqrt(squares / self.freedom)) if self.freedom else None
+        self.noise = (
+            float(np.sqrt(squares / self.degrees_of_freedom)) if self.degrees_of_freedom else None
+        )
 
     def difference(self, rows: list[Hashable], against: list[Hashable]) -> Difference | None:
         """The mean of some rows less the mean of others, over the seeds that they all have."""
@@ -64,20 +66,24 @@ class Fit:
         if len(shared) < 2 or self.noise is None:
             return Difference(first - second, len(shared))
         error = self.noise * math.sqrt((1 / len(rows) + 1 / len(against)) / len(shared))
-        return Difference(first - second, len(shared), self._critical(self.freedom) * error)
+        return Difference(
+            first - second, len(shared), self._critical(self.degrees_of_freedom) * error
+        )
 
     def seeds_for(self, difference: Difference, margin: float) -> int | None:
         """The seeds that would narrow an interval to this margin, if the noise stays as it is."""
         assert difference.margin is not None
-        one_seed = difference.margin / self._critical(self.freedom) * difference.seeds**0.5
-        for seeds in range(difference.seeds + 1, MOST_SEEDS + 1):
-            freedom = max(len(self.figures) - 1, 1) * (seeds - 1)
-            if self._critical(freedom) * one_seed / seeds**0.5 <= margin:
+        one_seed = (
+            difference.margin / self._critical(self.degrees_of_freedom) * difference.seeds**0.5
+        )
+        for seeds in range(difference.seeds + 1, MAX_SEEDS + 1):
+            degrees_of_freedom = max(len(self.figures) - 1, 1) * (seeds - 1)
+            if self._critical(degrees_of_freedom) * one_seed / seeds**0.5 <= margin:
                 return seeds
         return None
 
-    def _critical(self, freedom: int) -> float:
+    def _critical(self, degrees_of_freedom: int) -> float:
         """Student's t with Šidák's correction, which holds however the comparisons are related."""
         from scipy.special import stdtrit  # slow to import, and not needed for one seed
 
-        return float(stdtrit(freedom, (1 + CONFIDENCE ** (1 / self.comparisons)) / 2))
+        return float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE ** (1 / self.comparisons)) / 2))

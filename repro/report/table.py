@@ -25,7 +25,7 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Line:
+class TableRow:
     """A row, and its runs in order of seed."""
 
     name: str
@@ -51,7 +51,7 @@ class Line:
 class Table:
     name: str  # of the recipe
     recipe: Recipe
-    lines: list[Line]
+    rows: list[TableRow]
     protocol: str
     checkpoint: Checkpoint
     data: DataUsed | None = None
@@ -60,8 +60,8 @@ class Table:
     imported: bool = False
     gflops_size: int | None = 640  # None when each row is counted at its own input size
 
-    def __getitem__(self, row: str) -> Line:
-        return next(line for line in self.lines if line.name == row)
+    def __getitem__(self, row: str) -> TableRow:
+        return next(line for line in self.rows if line.name == row)
 
     @property
     def short_name(self) -> str:
@@ -70,13 +70,13 @@ class Table:
         return path.stem if path.is_absolute() else self.name
 
     @property
-    def baseline(self) -> Line:
-        return self[self.recipe.baseline] if self.recipe.baseline else self.lines[0]
+    def baseline(self) -> TableRow:
+        return self[self.recipe.baseline] if self.recipe.baseline else self.rows[0]
 
     @property
     def metrics(self) -> list[str]:
         """The accuracies to show: AP50 and AP, and any other that the paper speaks of."""
-        claims = [line.claimed for line in self.lines]
+        claims = [line.claimed for line in self.rows]
         others = [
             metric
             for metric in ("precision", "recall")
@@ -85,9 +85,9 @@ class Table:
         return ["ap50", "ap", *others]
 
     @property
-    def measured(self) -> list[Line]:
-        return [line for line in self.lines if line.runs]
+    def measured(self) -> list[TableRow]:
+        return [line for line in self.rows if line.runs]
 
     @property
     def runs(self) -> list[Measurement]:
-        return [run for line in self.lines for run in line.runs]
+        return [run for line in self.rows for run in line.runs]

@@ -6,12 +6,12 @@ from typing import Literal
 
 from repro.recipes.recipe import METRIC_TITLES, Ordering
 from repro.report.confounds import confounds
-from repro.report.statistics import MOST_SEEDS, Difference, Fit
-from repro.report.table import Line, Table
+from repro.report.statistics import MAX_SEEDS, Difference, Fit
+from repro.report.table import Table, TableRow
 
 Verdict = Literal["supported", "not reproduced", "inconclusive", "not comparable", "not run"]
 Outcome = tuple[Verdict | None, str]  # and the reason
-Contrast = tuple[list[Line], list[Line]]
+Contrast = tuple[list[TableRow], list[TableRow]]
 
 EQUIVALENT = 0.5  # points within which a claim of no difference is supported
 
@@ -32,7 +32,7 @@ class Analysis:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.others = [line for line in table.lines if line is not table.baseline]
+        self.others = [line for line in table.rows if line is not table.baseline]
         self._fits: dict[str, Fit] = {}
         wanted = [("ap50", ([line], [table.baseline])) for line in self.others]
         wanted += [
@@ -53,16 +53,16 @@ class Analysis:
 
     def fit(self, metric: str = "ap50") -> Fit:
         if metric not in self._fits:
-            lines = [line for line in self.table.lines if line.by_seed(metric)]
+            lines = [line for line in self.table.rows if line.by_seed(metric)]
             figures = {_identity(line): line.by_seed(metric) for line in lines}
             self._fits[metric] = Fit(figures, self.comparisons)
         return self._fits[metric]
 
-    def gain(self, line: Line, metric: str = "ap50") -> Difference | None:
+    def gain(self, line: TableRow, metric: str = "ap50") -> Difference | None:
         """Over the baseline, paired by seed."""
         return self._difference(([line], [self.table.baseline]), metric)
 
-    def claimed_gain(self, line: Line) -> float | None:
+    def claimed_gain(self, line: TableRow) -> float | None:
         own, base = line.claimed.ap50, self.table.baseline.claimed.ap50
         return None if own is None or base is None else round(own - base, 6)
 
@@ -72,7 +72,7 @@ class Analysis:
         rows, against = ([_identity(line) for line in side] for side in contrast)
         return self.fit(metric).difference(rows, against)
 
-    def _of_row(self, line: Line) -> list[Finding]:
+    def _of_row(self, line: TableRow) -> list[Finding]:
         base, findings = self.table.baseline, []
         contrast = [line], [base]
         if (claimed := self.claimed_gain(line)) is not None:
@@ -106,7 +106,7 @@ class Analysis:
             return None, "one seed gives no verdict"
         return None
 
-    def _judge(self, line: Line, metric: str, claimed: float) -> Outcome:
+    def _judge(self, line: TableRow, metric: str, claimed: float) -> Outcome:
         gain = self.gain(line, metric)
         assert gain is not None
         assert gain.interval is not None
@@ -130,7 +130,7 @@ class Analysis:
         # An interval of half the claim cannot hold both the claim and zero.
         return self._undecided(gain, metric, abs(claimed) / 2)
 
-    def _either(self, line: Line, metric: str, percent: float) -> Outcome:
+    def _either(self, line: TableRow, metric: str, percent: float) -> Outcome:
         """A gain in "%" may be points or relative. The milder reading, relative, decides."""
         level = self.table.baseline.mean(metric) or 0
         verdict, reason = self._judge(line, metric, percent * level / 100)
@@ -164,10 +164,10 @@ class Analysis:
 
     def _undecided(self, difference: Difference, metric: str, margin: float) -> Outcome:
         seeds = self.fit(metric).seeds_for(difference, margin)
-        return "inconclusive", f"needs {f'about {seeds}' if seeds else f'over {MOST_SEEDS}'} seeds"
+        return "inconclusive", f"needs {f'about {seeds}' if seeds else f'over {MAX_SEEDS}'} seeds"
 
 
-def _identity(line: Line) -> Hashable:
+def _identity(line: TableRow) -> Hashable:
     """Two rows that are the same runs count once."""
     return tuple((run.id, run.seed) for run in line.runs)
 

@@ -11,7 +11,7 @@ from repro.errors import InputError
 from repro.files import decode, plain_name
 from repro.recipes import catalog
 from repro.results.history import Epoch
-from repro.schema import Strict, read_stored, read_yaml, store
+from repro.schema import Strict, read_stored, read_yaml, write_stored
 
 MAX_CSV_BYTES = 50_000_000
 
@@ -86,7 +86,7 @@ def import_runs(home: Path, folders: list[Path], table: str, row: str | None = N
                     "so it is not another seed of it."
                 )
         rows[name] = [*others, run]
-    store(file, ImportedTable(rows=rows))
+    write_stored(file, ImportedTable(rows=rows))
 
 
 def _read_run(folder: Path) -> ImportedRun:

@@ -62,11 +62,11 @@ class Recovery(Strict):
     action: str
 
 
-class Detecting(Strict):
+class PredictSettings(Strict):
     """The settings that made the stored predictions."""
 
     min_score: float
-    most: int
+    most: int  # max_det, under its stored name
     method: str
 
 
@@ -85,6 +85,6 @@ class Result(Strict):
     gflops: float  # unfused, at the run's input size
     gflops_at_640: float
     weights_loaded: float = 0  # the share that was pretrained
-    detecting: Detecting
+    detecting: PredictSettings
     scores: dict[Checkpoint, dict[str, Score]]  # on val, by protocol
     curves: dict[Checkpoint, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%

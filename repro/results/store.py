@@ -14,11 +14,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from repro.errors import InputError, some_of, unknown
+from repro.errors import InputError, first_few, unknown
 from repro.recipes.run_spec import RUN_ID, RunSpec
 from repro.results.history import Epoch, read_history
 from repro.results.records import Checkpoint, Request, Result, Run, State
-from repro.schema import read_stored, store
+from repro.schema import read_stored, write_stored
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class RunFolder:
         with FileLock(self.path / ".request.lock"):
             known = read_stored(file, Run).requests if file.exists() else []
             earlier = [request for request in known if request not in requests]
-            store(file, Run(spec=spec, requests=earlier + requests))
+            write_stored(file, Run(spec=spec, requests=earlier + requests))
         vars(self).pop("run", None)
 
     def remove(self, weights_only: bool) -> int:
@@ -167,7 +167,7 @@ class Store:
         rows = {} if found else {one: [asked.row for asked in one.run.requests] for one in self}
         found += [folder for folder in rows if name in rows[folder]]
         if len(found) > 1:
-            runs = some_of([f"{one.id} (seed {one.run.spec.seed})" for one in found], 6)
+            runs = first_few([f"{one.id} (seed {one.run.spec.seed})" for one in found], 6)
             raise InputError(f"'{name}' could be any of {runs}. Give the id: see `repro status`.")
         if not found:
             problem = unknown("run", name, sorted({row for own in rows.values() for row in own}))

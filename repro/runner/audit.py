@@ -1,30 +1,27 @@
 """Parameters and GFLOPs beside the papers', with no data and no training."""
 
-import statistics
 from typing import Any
 
 import torch
-from torch import nn
 
+from repro.detectors.build import build_detector
 from repro.devices.choose import CPU
 from repro.devices.describe import hardware
-from repro.devices.timing import seconds
-from repro.devices.tuning import memory_format, place, prepare
-from repro.models import counting
-from repro.models.fusing import fused
+from repro.devices.tuning import configure_torch, move_module
+from repro.inference.latency import latency_ms
+from repro.inference.reparameterize import reparameterized
+from repro.models.counting import count_gflops, count_parameters
+from repro.plugins.check import check_plugins
 from repro.progress import track
 from repro.recipes.catalog import Recipes
 from repro.recipes.run_spec import RunSpec, specify
-from repro.training.detectors import build_detector
-from repro.training.plugin_check import check_plugins
 
 CLASSES = 10
-_TIMED_CALLS = 20
 
 
 def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[str, Any]]:
     """One entry for each row, at the row's own input size. Each network is built once."""
-    prepare(CPU)
+    configure_torch(CPU)
     rows = [(name, row) for name, recipe in recipes.items() for row in recipe.rows]
     counts: dict[object, dict[str, Any]] = {}
     entries = []
@@ -45,28 +42,19 @@ def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[s
 def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
     check_plugins(spec, CPU)
     torch.manual_seed(0)
-    network, imgsz = place(build_detector(spec, CLASSES).network, CPU), spec.settings.imgsz
-    deployed = place(fused(network), CPU)  # fusing makes new kernels
+    network, imgsz = move_module(build_detector(spec, CLASSES).network, CPU), spec.settings.imgsz
+    deployed = move_module(reparameterized(network), CPU)  # fusing makes new kernels
     counts: dict[str, Any] = {
         "imgsz": imgsz,
-        "params": counting.parameters(network),
-        "gflops": counting.gflops(network, imgsz),
-        "params_fused": counting.parameters(deployed),
-        "gflops_fused": counting.gflops(deployed, imgsz),
+        "params": count_parameters(network),
+        "gflops": count_gflops(network, imgsz),
+        "params_fused": count_parameters(deployed),
+        "gflops_fused": count_gflops(deployed, imgsz),
     }
     if timed_on:
+        configure_torch(timed_on)
         counts |= {
-            "latency_ms": _latency(deployed, imgsz, timed_on),
+            "latency_ms": latency_ms(deployed, imgsz, timed_on),
             "hardware": hardware(timed_on),
         }
     return counts
-
-
-def _latency(network: nn.Module, imgsz: int, device: torch.device) -> float:
-    """The median for one image in float32."""
-    prepare(device)
-    place(network, device)
-    image = torch.rand(1, 3, imgsz, imgsz).to(device, memory_format=memory_format(device))
-    with torch.inference_mode():
-        times = [seconds(lambda: network(image), device) for _ in range(3 + _TIMED_CALLS)]
-    return 1000 * statistics.median(times[3:])

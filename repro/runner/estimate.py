@@ -15,14 +15,14 @@ from repro.data.split import Split
 from repro.devices.choose import pick_device
 from repro.devices.describe import hardware
 from repro.devices.timing import seconds
-from repro.devices.tuning import prepare
-from repro.models.counting import parameters
+from repro.devices.tuning import configure_torch
+from repro.inference.predictor import Predictor, batch_pixels
+from repro.models.counting import count_parameters
+from repro.plugins.check import check_plugins
 from repro.progress import counted, duration, notice, track
 from repro.results.store import Store
 from repro.runner.execute import Worker
 from repro.runner.plan import Job
-from repro.training.plugin_check import check_plugins
-from repro.training.prediction import Predictor, batch_pixels
 from repro.training.residency import MemoryNeed
 from repro.training.stepper import should_compile
 from repro.training.trainer import Trainer
@@ -66,7 +66,7 @@ class _Rates(NamedTuple):
 
 def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
     """Data that has not been fetched is stood in for by generated scenes."""
-    prepare(device := pick_device(worker.device), worker.threads)
+    configure_torch(device := pick_device(worker.device), worker.threads)
     rates: dict[object, _Rates] = {}
     caches: dict[object, float] = {}
     memory: dict[str, MemoryNeed] = {}
@@ -163,7 +163,7 @@ def _time(
         training=training / (steps * len(draws)),
         validation=max(validation - start, 0) / len(val.split),
         validation_start=start,
-        parameters=parameters(trainer.best),
+        parameters=count_parameters(trainer.best),
         captured=stepper.graph is not None,
         memory=memory,
     )

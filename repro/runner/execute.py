@@ -1,26 +1,18 @@
 """Where runs are carried out: in this process, in a process for each device, or through Slurm."""
 
 import multiprocessing
-import os
 import re
 import signal
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from repro.errors import InputError, WorkError
 from repro.progress import bars, counted, messages, notice
 from repro.results.records import StepChoice
 from repro.results.store import RunFolder
-
-SPIN_COUNT = "GOMP_SPINCOUNT"  # how long torch's threads spin before they sleep
-
-
-def spin_briefly() -> None:
-    """Call before torch is imported. By default, one other busy process slows a run many times."""
-    os.environ.setdefault(SPIN_COUNT, "2000")
 
 
 def parse_devices(text: str) -> list[str]:
@@ -42,6 +34,7 @@ class Worker:
     threads: int | None = None
     step: StepChoice = "auto"
     sharing: int = 1  # how many workers this command puts on the device
+    own_process: bool = True  # false in a notebook, or any other program that calls the API
 
 
 def workers_for(devices: list[str], threads: int | None, step: StepChoice) -> list[Worker]:
@@ -57,7 +50,12 @@ def workers_for(devices: list[str], threads: int | None, step: StepChoice) -> li
 
 
 def execute(
-    home: Path, folders: list[RunFolder], devices: list[str], threads: int | None, step: StepChoice
+    home: Path,
+    folders: list[RunFolder],
+    devices: list[str],
+    threads: int | None,
+    step: StepChoice,
+    own_process: bool = True,
 ) -> None:
     """Finish the runs on this machine. With nothing to do, torch is never imported."""
     ids = [folder.id for folder in folders if not folder.done]
@@ -69,8 +67,9 @@ def execute(
 
     workers = workers_for(devices, threads, step)
     preflight(home, folders, pick_device(workers[0].device))
+    here = replace(workers[0], own_process=own_process)
     if len(workers) == 1:
-        work(home, ids, workers[0])
+        work(home, ids, here)
         return
     spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     processes = [spawn.Process(target=_serve, args=(home, ids, worker)) for worker in workers]
@@ -86,7 +85,7 @@ def execute(
     if codes := [process.exitcode for process in processes if process.exitcode]:
         raise WorkError(f"a worker ended with status {codes[0]}. Repeat the command to go on.")
     if left := [folder.id for folder in folders if not folder.done]:
-        work(home, left, workers[0])
+        work(home, left, here)
 
 
 def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1) -> None:

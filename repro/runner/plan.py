@@ -15,7 +15,7 @@ from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import Request
 from repro.results.store import RunFolder, Store
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def plan(
         (name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)
     ]
     seeds = seeds or (1 if conditions.smoke else 3)
-    if seeds * len(wanted) > MOST_RUNS:
-        raise InputError(f"that is {seeds * len(wanted):,} runs, and the limit is {MOST_RUNS:,}.")
+    if seeds * len(wanted) > MAX_RUNS:
+        raise InputError(f"that is {seeds * len(wanted):,} runs, and the limit is {MAX_RUNS:,}.")
 
     @cache
     def describe(name: str) -> DataUsed:

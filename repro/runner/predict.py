@@ -11,17 +11,19 @@ import cv2
 import numpy as np
 
 from repro.arrays import Array
-from repro.data import sketch
 from repro.data.images import in_threads, read_image
 from repro.data.readers.base import ANY_DEPTH, IMAGE_SUFFIXES, folders
+from repro.drawing import images as draw
 from repro.errors import InputError, WorkError
-from repro.files import building, is_clutter
+from repro.files import atomic_folder, is_os_junk
 from repro.progress import track
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
 _AT_ONCE = 8
 
-Finder = Callable[[list[Array]], list[Array]]  # RGB images to rows of x, y, w, h, score and label
+DetectFunction = Callable[
+    [list[Array]], list[Array]
+]  # RGB images to rows of x, y, w, h, score and label
 
 
 def media_in(sources: list[Path]) -> dict[Path, Path]:
@@ -39,7 +41,7 @@ def media_in(sources: list[Path]) -> dict[Path, Path]:
         usable = [
             file
             for file in sorted(files)
-            if file.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES and not is_clutter(file.name)
+            if file.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES and not is_os_junk(file.name)
         ]
         if not usable:
             raise InputError(f"found no {' '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)} in {source}.")
@@ -59,35 +61,38 @@ def fresh_folder(parent: Path, name: str) -> Path:
     return next(parent / one for one in names if not (parent / one).exists())
 
 
-def in_batches(finder: Finder, images: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+def in_batches(detect: DetectFunction, images: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
     """Each image with what is found in it, with only a few images in memory."""
     images = iter(images)
     while batch := list(islice(images, _AT_ONCE)):
-        yield from zip(batch, finder(batch), strict=True)
+        yield from zip(batch, detect(batch), strict=True)
 
 
 def predict_media(
-    finder: Finder, classes: list[str], media: dict[Path, Path], out: Path
+    detect: DetectFunction, classes: list[str], media: dict[Path, Path], out: Path
 ) -> tuple[int, int]:
     """Fill a new folder, and return the numbers of images and of objects."""
     stills = {name: file for name, file in media.items() if not _is_video(name)}
-    with building(out) as folder, (folder / "predictions.json").open("w", encoding="utf-8") as file:
+    with (
+        atomic_folder(out) as folder,
+        (folder / "predictions.json").open("w", encoding="utf-8") as file,
+    ):
         log = _Log(file, classes)
         file.write("[")
 
         def finish(job: tuple[Path, tuple[Array, Array]]) -> tuple[Path, Array]:
             name, (image, rows) = job
-            sketch.save_image(folder / name, _drawn(image, rows, classes))
+            draw.save_image(folder / name, _drawn(image, rows, classes))
             return name, rows
 
         found = zip(
-            stills, in_batches(finder, in_threads(read_image, stills.values())), strict=True
+            stills, in_batches(detect, in_threads(read_image, stills.values())), strict=True
         )
         for name, rows in track(in_threads(finish, found), "Predicting", len(stills)):
             log.add(name, rows)
         for name in sorted(media.keys() - stills.keys()):
             for frame, rows in enumerate(
-                _predict_video(finder, classes, media[name], folder / name)
+                _predict_video(detect, classes, media[name], folder / name)
             ):
                 log.add(name.with_name(media[name].name), rows, frame=frame)
         file.write("\n]\n")
@@ -118,7 +123,7 @@ def _is_video(path: Path) -> bool:
 
 
 def _predict_video(
-    finder: Finder, classes: list[str], source: Path, target: Path
+    detect: DetectFunction, classes: list[str], source: Path, target: Path
 ) -> Iterator[Array]:
     video, writer = cv2.VideoCapture(str(source.resolve())), cv2.VideoWriter()
 
@@ -128,7 +133,7 @@ def _predict_video(
 
     try:
         total = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-        for frame, rows in track(in_batches(finder, frames()), source.name, total):
+        for frame, rows in track(in_batches(detect, frames()), source.name, total):
             drawn = _drawn(frame, rows, classes)
             if not writer.isOpened():
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -147,9 +152,7 @@ def _predict_video(
 def _drawn(image: Array, rows: Array, classes: list[str]) -> Array:
     """The image at its own size, with boxes, and a key to their colours along the top."""
     labels = rows[:, 5].astype(int)
-    sketch.outline_classes(image, rows[:, :4], labels)
+    draw.outline_classes(image, rows[:, :4], labels)
     counts = zip(*np.unique(labels, return_counts=True), strict=True)
-    sketch.keyed(
-        image, {f"{n} {classes[label]}": sketch.class_colour(label) for label, n in counts}
-    )
+    draw.keyed(image, {f"{n} {classes[label]}": draw.class_colour(label) for label, n in counts})
     return image

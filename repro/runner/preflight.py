@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
+from repro.detectors.build import build_detector
+from repro.plugins.check import check_plugins
 from repro.results.store import RunFolder
-from repro.training.detectors import build_detector
-from repro.training.plugin_check import check_plugins
 from repro.training.pretrained import load_weights, starting_weights
 
 

@@ -13,7 +13,7 @@ from repro.results.records import StepChoice
 from repro.results.store import RunFolder
 from repro.runner.execute import Worker, watch
 
-MOST_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch
+MAX_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch
 _SECONDS_BETWEEN_POLLS = 10
 
 
@@ -96,7 +96,7 @@ def _submit(home: Path, folders: list[RunFolder], resources: Resources, worker: 
         raise InputError("--executor slurm needs Slurm's sbatch on the PATH.")
     preflight(home, folders, torch.device("cpu"))
     logs = home / "results" / "slurm"
-    executor = submitit.SlurmExecutor(logs, max_num_timeout=MOST_TIMEOUTS)
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_TIMEOUTS)
     optional = {
         "partition": resources.partition,
         "gpus_per_node": resources.gpus,

@@ -11,11 +11,11 @@ from repro.errors import InputError
 from repro.progress import track
 from repro.results.records import Checkpoint
 from repro.results.store import RunFolder
-from repro.runner.predict import Finder, in_batches
+from repro.runner.predict import DetectFunction, in_batches
 from repro.scoring.detections import Detections
 
 if TYPE_CHECKING:
-    from repro.training.detector import Detector
+    from repro.detectors.base import Detector
 
 
 def trained_on(folder: RunFolder) -> DataUsed:
@@ -32,8 +32,8 @@ def load_detector(folder: RunFolder, checkpoint: Checkpoint) -> "Detector":
             f"run {folder.id} has no weights here. Copy them in, or `repro remove {folder.id}` "
             "and train it again."
         )
+    from repro.detectors.build import build_detector
     from repro.training.checkpoint import read_tensors
-    from repro.training.detectors import build_detector
 
     detector = build_detector(folder.run.spec, len(classes))
     detector.load_state_dict(read_tensors(weights)[0])
@@ -54,21 +54,21 @@ def open_split(
     return dataset, dataset.split(split or dataset.default_split)
 
 
-def finder(
+def detect_function(
     folder: RunFolder,
     checkpoint: Checkpoint,
     device: str,
     sliced: bool,
     min_score: float | None = None,
-) -> Finder:
+) -> DetectFunction:
     """A run as a function from images to boxes."""
     detector = load_detector(folder, checkpoint)
     from repro.devices.choose import pick_device
-    from repro.devices.tuning import prepare
-    from repro.training.prediction import Predictor, batch_pixels
-    from repro.training.slicing import Sliced
+    from repro.devices.tuning import configure_torch
+    from repro.inference.predictor import Predictor, batch_pixels
+    from repro.inference.slicing import SlicedPredictor
 
-    prepare(chosen := pick_device(device))
+    configure_torch(chosen := pick_device(device))
     recorded, settings = folder.result.detecting, folder.run.spec.settings
     predictor = Predictor(
         detector.to(chosen),
@@ -77,7 +77,7 @@ def finder(
         batch_pixels(settings, chosen),
         min_score or recorded.min_score,
     )
-    return Sliced(predictor) if sliced else predictor.on_images
+    return SlicedPredictor(predictor) if sliced else predictor.on_images
 
 
 def predictions(
@@ -87,7 +87,7 @@ def predictions(
     file = folder.predictions_file(checkpoint, split.fingerprint + "-sliced" * sliced)
     if not file.exists():
         images = in_threads(read_image, map(split.path, range(len(split))))
-        found = in_batches(finder(folder, checkpoint, device, sliced), images)
+        found = in_batches(detect_function(folder, checkpoint, device, sliced), images)
         rows = [own for _, own in track(found, f"Predicting {split.name}", len(split))]
         Detections.from_rows(rows).save(file)
     return Detections.load(file)

@@ -3,19 +3,21 @@
 import errno
 import time
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from rich.progress import Progress, TaskID, TextColumn
 
 from repro.devices.choose import is_lost, pick_device
-from repro.devices.tuning import prepare
+from repro.devices.tuning import configure_torch, torch_flags_restored
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.files import write_text
 from repro.progress import bars, duration, messages, notice
 from repro.results.store import RunFolder, Store
-from repro.runner.conduct import conduct
 from repro.runner.execute import Worker
+from repro.runner.train_run import train_run
+from repro.scoring.protocols import DEFAULT_PROTOCOL
 from repro.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 60  # where there is no terminal for bars
@@ -24,8 +26,14 @@ _SECONDS_BETWEEN_LINES = 60  # where there is no terminal for bars
 def work(home: Path, ids: list[str], worker: Worker, wait: bool = True) -> None:
     """Finish these runs. Those that another worker holds come last, and only with `wait`."""
     device = pick_device(worker.device)
-    prepare(device, worker.threads)
-    queue = [Store(home)[run_id] for run_id in ids]
+    with nullcontext() if worker.own_process else torch_flags_restored():
+        configure_torch(device, worker.threads, worker.own_process)
+        _work_through(home, [Store(home)[run_id] for run_id in ids], device, worker, wait)
+
+
+def _work_through(
+    home: Path, queue: list[RunFolder], device: torch.device, worker: Worker, wait: bool
+) -> None:
     with bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
         overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
         for patience in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
@@ -50,7 +58,7 @@ def _attempt(
     started = time.monotonic()
     folder.log(f"Started on {device}.")
     try:
-        conduct(home, folder, device, worker, display.update)
+        train_run(home, folder, device, worker, display.update)
     except InputError:
         raise
     except Exception as error:
@@ -70,7 +78,7 @@ def _attempt(
                 "it out with --rows."
             ) from None
     else:
-        best = folder.result.scores["best"]["ultralytics-8.0"]
+        best = folder.result.scores["best"][DEFAULT_PROTOCOL]
         took = duration(time.monotonic() - started)
         notice(folder.log(f"{display.name}: AP50 {best.ap50:.1f} in {took}"))
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from repro.arrays import Array
-from repro.files import writing
+from repro.files import atomic_file
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Detections:
         return self[np.lexsort((-self.score, self.image))]
 
     def save(self, path: Path) -> None:
-        with writing(path) as file:
+        with atomic_file(path) as file:
             np.savez_compressed(file, allow_pickle=False, **vars(self))
 
     @classmethod

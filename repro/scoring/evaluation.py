@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from repro.arrays import Array, bounds, places
+from repro.arrays import Array, offsets_from_ids, ragged_arange
 from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.scoring.curves import Ranking, average_precision
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, pair_up, shielded
+from repro.scoring.matching import Boxes, match_boxes, shielded
 from repro.scoring.protocols import Cap, Rules
 from repro.scoring.regions import outside_regions
 
@@ -62,7 +62,7 @@ def apply_regions(split: Split, detections: Detections, rules: Rules) -> Scored:
 
 def cap_size(split: Split, cap: Cap) -> int:
     crowd = np.bincount(split.image[split.kind == Kind.OBJECT]).max(initial=0)
-    return max(cap.most, int(crowd)) if cap.grows else cap.most
+    return max(cap.max_det, int(crowd)) if cap.grows else cap.max_det
 
 
 def places_under_cap(scored: Scored, cap: Cap) -> Array:
@@ -71,7 +71,7 @@ def places_under_cap(scored: Scored, cap: Cap) -> Array:
     group = detections.image
     if cap.rule == "best of each class":
         group = group * (len(scored.split.classes) + 1) + detections.label + 1
-    place = places(np.unique(group, return_counts=True)[1])
+    place = ragged_arange(np.unique(group, return_counts=True)[1])
     if cap.rule == "first":
         return place
     by_score = np.empty_like(place)
@@ -94,13 +94,13 @@ def evaluate(scored: Scored, rules: Rules) -> Evaluation:
     group = split.image * count + split.label
     normal, ignored = (scored.rows & (split.kind == kind) for kind in (Kind.OBJECT, Kind.IGNORED))
     found = Boxes(detections.image * count + detections.label, detections.boxes)
-    hits = pair_up(found, Boxes(group[normal], split.boxes[normal]), rules.matching) >= 0
+    hits = match_boxes(found, Boxes(group[normal], split.boxes[normal]), rules.matching) >= 0
     excused = ~hits & shielded(found, Boxes(group[ignored], split.boxes[ignored]), rules.matching)
 
     counted = scored.rows if rules.regions.ignored_boxes == "counted" else normal
     objects = np.bincount(split.label[counted], minlength=count)
     classes = np.flatnonzero(objects)
-    starts = bounds(detections.label, count)
+    starts = offsets_from_ids(detections.label, count)
     rankings = []
     for label in classes:
         own = slice(starts[label], starts[label + 1])

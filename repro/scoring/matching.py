@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro.arrays import Array, corners, expand, is_first
+from repro.arrays import Array, is_first, ragged_indices
+from repro.boxes import xywh_to_xyxy
 from repro.scoring.protocols import Matching
 
 
@@ -13,7 +14,7 @@ class Boxes(NamedTuple):
     boxes: Array  # x, y, w, h
 
 
-def pair_up(detections: Boxes, objects: Boxes, rules: Matching) -> Array:
+def match_boxes(detections: Boxes, objects: Boxes, rules: Matching) -> Array:
     """(thresholds, detections): the object that each one found, or -1. They come best first."""
     detection, target = _candidates(detections, objects)
     overlap = _overlap(detections.boxes[detection], objects.boxes[target], rules)
@@ -36,7 +37,7 @@ def shielded(detections: Boxes, ignored: Boxes, rules: Matching) -> Array:
     """(thresholds, detections): which have that share of their own area on an ignored box."""
     detection, target = _candidates(detections, ignored)
     boxes = detections.boxes[detection]
-    shared = _intersection(corners(boxes), corners(ignored.boxes[target]))
+    shared = _intersection(xywh_to_xyxy(boxes), xywh_to_xyxy(ignored.boxes[target]))
     most = np.zeros(len(detections.group))
     np.maximum.at(most, detection, _ratio(shared, boxes[:, 2] * boxes[:, 3]))
     return most >= rules.thresholds[:, None]
@@ -80,7 +81,7 @@ def _candidates(detections: Boxes, objects: Boxes) -> tuple[Array, Array]:
     order = np.argsort(keys)
     first = np.searchsorted(keys[order], key(objects.group, low[:, 0]), side="left")
     last = np.searchsorted(keys[order], key(objects.group, high[:, 0]), side="right")
-    target, place = expand(last - first)
+    target, place = ragged_indices(last - first)
     detection = order[first[target] + place]
     y = centres[:, 1][detection]
     inside = (y >= low[:, 1][target]) & (y <= high[:, 1][target])
@@ -90,12 +91,15 @@ def _candidates(detections: Boxes, objects: Boxes) -> tuple[Array, Array]:
 def _overlap(first: Array, second: Array, rules: Matching) -> Array:
     """IoU, rounded as the protocol's own code rounds it."""
     if rules.arithmetic == "float32":
-        first, second = corners(first).astype(np.float32), corners(second).astype(np.float32)
+        first, second = (
+            xywh_to_xyxy(first).astype(np.float32),
+            xywh_to_xyxy(second).astype(np.float32),
+        )
         shared = _intersection(first, second)
         return shared / (
             _intersection(second, second) + _intersection(first, first) - shared + 1e-7
         )
-    shared = _intersection(corners(first), corners(second))
+    shared = _intersection(xywh_to_xyxy(first), xywh_to_xyxy(second))
     return _ratio(shared, first[:, 2] * first[:, 3] + second[:, 2] * second[:, 3] - shared)
 
 

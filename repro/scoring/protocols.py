@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from repro.arrays import Array
+from repro.errors import InputError, unknown
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Regions:
 class Cap:
     """How many detections of an image are scored."""
 
-    most: int
+    max_det: int
     rule: Literal["best", "best of each class", "first"] = "best"
     grows: bool = False  # to the number of objects in the most crowded image
 
@@ -57,6 +58,8 @@ class Rules:
     weigh_by_images: bool = False
 
 
+DEFAULT_PROTOCOL = "ultralytics-8.0"  # that of the papers, by which the best epoch is chosen too
+
 PROTOCOLS = {
     "visdrone": Rules(
         Regions(drop_boxes_inside=True, ignored_boxes="counted"),
@@ -84,3 +87,9 @@ PROTOCOLS = {
         curve="sampled",
     ),
 }
+
+
+def known_protocol(name: str | None) -> str | None:
+    if name is not None and name not in PROTOCOLS:
+        raise InputError(unknown("protocol", name, PROTOCOLS))
+    return name

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from repro.arrays import Array, bounds
+from repro.arrays import Array, offsets_from_ids
 from repro.data.split import Kind, Split
 
 
@@ -20,7 +20,10 @@ def outside_regions(split: Split, image: Array, boxes: Array) -> Array:
     ends = starts + boxes[:, 2:]
 
     covered = np.zeros(len(boxes))
-    box_bounds, region_bounds = bounds(image, len(split)), bounds(region_image, len(split))
+    box_bounds, region_bounds = (
+        offsets_from_ids(image, len(split)),
+        offsets_from_ids(region_image, len(split)),
+    )
     for index in np.unique(region_image):
         own, marked = (
             slice(*box_bounds[index : index + 2]),

@@ -81,7 +81,7 @@ def _add_operating_point(figures: dict[str, Any], evaluation: Evaluation) -> Non
 def _recall_by_cap(scored: Scored, full: Evaluation) -> dict[int, float]:
     rules = full.rules
     evaluations = {
-        most: evaluate(scored, replace(rules, cap=replace(rules.cap, most=most)))
-        for most in (1, 10, 100)
-    } | {rules.cap.most: full}
-    return {most: one.percent(one.recall) for most, one in evaluations.items()}
+        max_det: evaluate(scored, replace(rules, cap=replace(rules.cap, max_det=max_det)))
+        for max_det in (1, 10, 100)
+    } | {rules.cap.max_det: full}
+    return {max_det: one.percent(one.recall) for max_det, one in evaluations.items()}

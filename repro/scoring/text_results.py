@@ -7,14 +7,15 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
-from repro.arrays import Array, bounds, from_centres
+from repro.arrays import Array, offsets_from_ids
+from repro.boxes import cxcywh_to_xywh
 from repro.data.archives import checked_members
 from repro.data.readers import visdrone, yolo
 from repro.data.readers.base import files_by_stem, folders
 from repro.data.rows import read_rows
 from repro.data.split import Split
-from repro.errors import InputError, some_of
-from repro.files import building, writing
+from repro.errors import InputError, first_few
+from repro.files import atomic_file, atomic_folder
 from repro.progress import notice
 from repro.scoring.detections import Detections
 
@@ -26,7 +27,7 @@ def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> D
     files = _files_by_image(path, split)
     layout = layout or _recognise(files)
     if missing := [stem for index, stem in enumerate(split.stems) if index not in files]:
-        absent = f"{path} has no file for {some_of(missing)}"
+        absent = f"{path} has no file for {first_few(missing)}"
         # Ultralytics writes no file for an image in which it finds nothing.
         if layout == "visdrone" and not allow_missing:
             raise InputError(f"{absent}. Add empty files, or pass --allow-missing.")
@@ -40,11 +41,11 @@ def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> D
 def write_submission(detections: Detections, split: Split, out: Path) -> None:
     """Write VisDrone result files, best first as its cap needs, to a new folder or a zip."""
     if out.suffix.lower() == ".zip":
-        with writing(out) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        with atomic_file(out) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
             for name, text in _submission(detections, split):
                 archive.writestr(name, text)
     else:
-        with building(out) as folder:
+        with atomic_folder(out) as folder:
             for name, text in _submission(detections, split):
                 (folder / name).write_text(text)
 
@@ -52,7 +53,7 @@ def write_submission(detections: Detections, split: Split, out: Path) -> None:
 def _submission(detections: Detections, split: Split) -> Iterator[tuple[str, str]]:
     found = detections.best_first()
     rows = np.column_stack([found.boxes, found.score, found.label + 1])
-    starts = bounds(found.image, len(split))
+    starts = offsets_from_ids(found.image, len(split))
     for stem, index in split.index_by_stem.items():
         own = rows[starts[index] : starts[index + 1]].tolist()
         lines = ("{:.3f},{:.3f},{:.3f},{:.3f},{:.8g},{:.0f},-1,-1\n".format(*row) for row in own)
@@ -72,7 +73,7 @@ def _files_by_image(path: Path, split: Split) -> dict[int, tuple[bytes, str]]:
             files[index] = content, origin
     if strangers:
         raise InputError(
-            f"the {split.name} split has no image for {some_of(strangers)}. Check --dataset and "
+            f"the {split.name} split has no image for {first_few(strangers)}. Check --dataset and "
             "--split, or remove such files."
         )
     if not files:
@@ -118,6 +119,6 @@ def _visdrone_rows(content: bytes, origin: str, split: Split, index: int) -> Arr
 def _yolo_rows(content: bytes, origin: str, split: Split, index: int) -> Array:
     rows = yolo.parse(content, origin, confidences=True)
     label = rows.whole_numbers(0, 0, len(split.classes) - 1, "class")
-    boxes = from_centres(rows.values[:, 1:5]) * np.tile(split.sizes[index], 2)
+    boxes = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(split.sizes[index], 2)
     found = np.column_stack([boxes, rows.values[:, 5], label])
     return found[np.argsort(-rows.values[:, 5], kind="stable")]  # the format promises no order

@@ -1,1 +1,1 @@
-"""Augmentation, assignment, losses and the loop."""
+"""The loop: schedule, optimizer, EMA, checkpoints and the captured step."""

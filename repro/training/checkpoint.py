@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from repro.errors import InputError, WorkError
-from repro.files import writing
+from repro.files import atomic_file
 
 FORMAT = 1
 _NOTES, _CHECKSUM = "repro.notes", "repro.checksum"
@@ -36,7 +36,7 @@ def write_tensors(
     text = json.dumps({"format": FORMAT} | notes).encode()
     plain[_NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
     plain[_CHECKSUM] = _checksum(plain)
-    with writing(path, keep_old_as) as file:
+    with atomic_file(path, keep_old_as) as file:
         file.write(save(plain))
 
 

@@ -5,16 +5,16 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from repro.augment.batch import Batch
+from repro.detectors.base import Detector, LossTerms
 from repro.errors import WorkError
-from repro.training.batch import Batch
-from repro.training.detector import Detector, Terms
 
 
 class NotFiniteError(WorkError):
     """Training gave NaN or infinity."""
 
 
-def diagnose(detector: Detector, batch: Batch, terms: Terms) -> NotFiniteError:
+def diagnose(detector: Detector, batch: Batch, terms: LossTerms) -> NotFiniteError:
     """Run the batch again in float32, and name the first layer that gives NaN or infinity."""
     culprits: list[str] = []
 

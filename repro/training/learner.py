@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from repro.devices.tuning import place
-from repro.training.batch import Batch
-from repro.training.detector import Detector, Terms, autocast_loss, total_of
+from repro.augment.batch import Batch
+from repro.detectors.base import Detector, LossTerms, autocast_loss, total_loss
+from repro.devices.tuning import move_module
 from repro.training.diagnosis import diagnose
-from repro.training.schedule import Pace, Schedule
+from repro.training.schedule import Hyperparameters, Schedule
 
 GRADIENT_CLIP = 10.0
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
@@ -25,7 +25,7 @@ class Learner:
     def __init__(self, detector: Detector, schedule: Schedule, device: torch.device) -> None:
         self.schedule, self.device = schedule, device
         self.amp = schedule.settings.amp and device.type == "cuda"  # may be turned off for a while
-        self.detector = place(detector, device, self.amp).train()
+        self.detector = move_module(detector, device, self.amp).train()
         self.ema = deepcopy(detector).eval().requires_grad_(False)
         self.optimizer = _optimizer(detector, schedule)
         self.steps = self.updates = self.steps_since_update = 0
@@ -40,11 +40,11 @@ class Learner:
     def scaler(self) -> torch.amp.GradScaler:
         return self._scaler if self.amp else self._no_scaler
 
-    def step(self, batch: Batch) -> Terms:
+    def step(self, batch: Batch) -> LossTerms:
         """Learn from a batch eagerly, and return the terms of its loss."""
         return self.step_with(lambda: self._backward(batch))
 
-    def step_with(self, backward: Callable[[], Terms]) -> Terms:
+    def step_with(self, backward: Callable[[], LossTerms]) -> LossTerms:
         """The same, given a call that adds a batch's scaled gradient to the parameters' own."""
         if self.steps % self.schedule.steps_per_epoch == 0:
             self._zero_gradients()  # as in 8.0, no gradient outlives its epoch
@@ -56,18 +56,18 @@ class Learner:
             self._update(pace)
         return terms
 
-    def _backward(self, batch: Batch) -> Terms:
+    def _backward(self, batch: Batch) -> LossTerms:
         targets = self.detector.targets(batch.labels, batch.images)
         terms = autocast_loss(self.detector, batch.images, targets, self.amp)
-        total = total_of(terms)
+        total = total_loss(terms)
         # Before the weights are spoilt. A float16 overflow is found a step later, with no wait.
         if not self.amp and not total.isfinite():
             raise diagnose(self.detector, batch, terms)
         self.scaler.scale(total * self.detector.loss_weight(len(batch.images))).backward()
         return {name: term.detach() for name, term in terms.items()}
 
-    def _update(self, pace: Pace) -> None:
-        rates = (pace.rate, pace.rate, pace.bias_rate)
+    def _update(self, pace: Hyperparameters) -> None:
+        rates = (pace.lr, pace.lr, pace.bias_lr)
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
             if "momentum" in group:

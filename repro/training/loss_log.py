@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from repro.training.detector import Terms
+from repro.detectors.base import LossTerms
 from repro.training.diagnosis import NotFiniteError
 
 
@@ -20,7 +20,7 @@ class LossLog:
         self._steps: list[list[float]] = []
         self._in_transit: deque[tuple[Tensor, Any]] = deque()
 
-    def add(self, terms: Terms) -> None:
+    def add(self, terms: LossTerms) -> None:
         self._names = list(terms)
         values = torch.stack(list(terms.values())).to("cpu", non_blocking=True)
         arrived = torch.get_device_module(self._device).Event()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from repro.errors import InputError, WorkError
 from repro.models.stock_names import from_resnet, from_stock
-from repro.recipes.design import RESNETS
+from repro.recipes.choices import RESNETS
 from repro.recipes.run_spec import IMAGENET, RUN_ID, RunSpec, file_digest
 from repro.results.store import Store
 

@@ -6,19 +6,19 @@ value in the capture. No error would follow, and one step's gradient would look 
 
 import pickle
 import random
-import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-# Their classes and functions keep no state between steps, so only their modules are looked into.
-_LIBRARIES = {"numpy", "repro", "timm", "torch", "torchvision", "ultralytics"}
+from repro.plugins.loading import PACKAGE_PREFIX
+from repro.plugins.source import LIBRARIES
+
 _PLAIN_VALUES = (int, float, str, np.ndarray, np.generic)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
@@ -69,6 +69,8 @@ def _parts(value: object) -> dict[Any, object]:
         return {**parts, **{name: cell.cell_contents for name, cell in cells}}
     if isinstance(value, type) and _is_users(value):
         return {**vars(value), "__bases__": value.__bases__}
+    if isinstance(value, ModuleType) and value.__name__.startswith(PACKAGE_PREFIX):
+        return {name: part for name, part in vars(value).items() if not name.startswith("__")}
     if isinstance(value, nn.Module):
         attributes = {**vars(value), **value._buffers, **value._modules}
         return attributes | {"__class__": type(value), "_buffers": None, "_modules": None}
@@ -84,8 +86,9 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _is_users(definition: type | FunctionType) -> bool:
+    """Libraries keep no state between steps, except in their `nn.Module`s."""
     package = (definition.__module__ or "").partition(".")[0]
-    return package not in _LIBRARIES and package not in sys.stdlib_module_names
+    return package not in LIBRARIES
 
 
 def _fingerprints(values: dict[str, object]) -> dict[str, object]:

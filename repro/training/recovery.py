@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from repro.augment.pixels import Pixels
 from repro.devices.choose import is_lost
 from repro.errors import first_line, is_out_of_memory
 from repro.results.records import Recovery
 from repro.training.diagnosis import NotFiniteError
-from repro.training.pixels import Pixels
 from repro.training.step_graph import ReplayError
 from repro.training.stepper import Stepper
 

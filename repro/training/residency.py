@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import NamedTuple
 
+from repro.augment.pixels import Pixels
 from repro.devices.memory import available_bytes, bytes_needed, used_bytes
 from repro.errors import is_out_of_memory
-from repro.training.pixels import Pixels
 from repro.training.step_check import eager_outcome
 from repro.training.stepper import Stepper
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from repro.recipes.design import Settings
 
-LEAST_WARMUP_STEPS = 100
+MIN_WARMUP_STEPS = 100
 
 
-class Pace(NamedTuple):
-    rate: float
-    bias_rate: float
+class Hyperparameters(NamedTuple):
+    lr: float
+    bias_lr: float
     momentum: float
     accumulate: int  # batches to one update of the weights
 
@@ -25,7 +25,7 @@ class Schedule:
     @property
     def warmup_steps(self) -> int:
         epochs = self.settings.warmup_epochs
-        return max(round(epochs * self.steps_per_epoch), LEAST_WARMUP_STEPS) if epochs else 0
+        return max(round(epochs * self.steps_per_epoch), MIN_WARMUP_STEPS) if epochs else 0
 
     @property
     def weight_decay(self) -> float:
@@ -34,20 +34,20 @@ class Schedule:
         images = settings.batch * self.at(self.warmup_steps).accumulate
         return settings.weight_decay * images / settings.nominal_batch
 
-    def at(self, step: int) -> Pace:
+    def at(self, step: int) -> Hyperparameters:
         settings = self.settings
         epoch = step // self.steps_per_epoch
-        rate = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
+        lr = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
         if settings.schedule == "steps":  # a tenth after 8 of 12 epochs, and again after 11
-            rate = settings.lr0 / 10 ** sum(12 * epoch >= at * settings.epochs for at in (8, 11))
+            lr = settings.lr0 / 10 ** sum(12 * epoch >= at * settings.epochs for at in (8, 11))
 
         def warmed(start: float, end: float) -> float:
             warming = step < self.warmup_steps
             return start + (end - start) * step / self.warmup_steps if warming else end
 
-        return Pace(
-            rate=warmed(0, rate),
-            bias_rate=warmed(settings.warmup_bias_lr, rate),
+        return Hyperparameters(
+            lr=warmed(0, lr),
+            bias_lr=warmed(settings.warmup_bias_lr, lr),
             momentum=warmed(settings.warmup_momentum, settings.momentum),
             accumulate=max(round(warmed(1, settings.nominal_batch / settings.batch)), 1),
         )

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from repro.augment.batch import Batch
+from repro.detectors.base import Detector, LossTerms, autocast_loss, total_loss
 from repro.devices.tuning import no_cudnn_search
-from repro.training.batch import Batch
-from repro.training.detector import Detector, Terms, autocast_loss, total_of
 from repro.training.python_state import python_state_unchanged
 
 TRIAL_SCALE = 64.0  # of the loss: small gradients survive float16, and large ones do not overflow
@@ -88,16 +88,16 @@ def reference(detector: Detector, batch: Batch, amp: bool) -> Reference:
 
 
 def eager_outcome(detector: Detector, batch: Batch, amp: bool) -> Outcome:
-    def backward() -> Terms:
+    def backward() -> LossTerms:
         targets = detector.targets(batch.labels, batch.images)
         terms = autocast_loss(detector, batch.images, targets, amp)
-        (total_of(terms) * TRIAL_SCALE).backward()
+        (total_loss(terms) * TRIAL_SCALE).backward()
         return terms
 
     return outcome_of(backward, detector)
 
 
-def outcome_of(backward: Callable[[], Terms], detector: Detector) -> Outcome:
+def outcome_of(backward: Callable[[], LossTerms], detector: Detector) -> Outcome:
     """Try a step with fixed random numbers. The buffers are put back afterwards."""
     weights = [weight for weight in detector.parameters() if weight.requires_grad]
     device = weights[0].device

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import Draws, draw_epoch
+from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
+from repro.detectors.base import LossTerms, StaticDetector, autocast_loss, total_loss
 from repro.devices import cuda_graph
 from repro.devices.transfer import StaticTensors
 from repro.recipes.design import Settings
-from repro.training.augment import Augmenter
-from repro.training.detector import StaticDetector, Terms, autocast_loss, total_of
-from repro.training.draws import Draws, draw_epoch
 from repro.training.python_state import reachable_values
-from repro.training.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
 
 _SAMPLED_BATCHES = 50  # of each kind of epoch
 _CAPACITY_STEP = 1024
@@ -54,10 +54,10 @@ class StepGraph:
             augment = cuda_graph.compiled(augment, INDUCTOR_OPTIONS)
             loss = cuda_graph.compiled(loss)
 
-        def accumulate() -> Terms:
+        def accumulate() -> LossTerms:
             images = augment(self._pixels, static_table, augmenter.layout)
             terms = loss(detector, images, static_targets, amp)
-            scaled = total_of(terms) * self._loss_scale
+            scaled = total_loss(terms) * self._loss_scale
             # Unlike `backward`, this adds all the gradients in a few kernels.
             torch._foreach_add_(sums, torch.autograd.grad(scaled, weights, materialize_grads=True))
             return {name: term.detach() for name, term in terms.items()}
@@ -80,7 +80,7 @@ class StepGraph:
         self._inputs.fill([*table, *targets])
         return True
 
-    def replay(self, loss_scale: Tensor) -> Terms:
+    def replay(self, loss_scale: Tensor) -> LossTerms:
         """Add the loaded batch's gradient, times a scale. The next replay overwrites the terms."""
         self._loss_scale.copy_(loss_scale)
         try:

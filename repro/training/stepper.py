@@ -8,14 +8,14 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import Draws, draw_epoch
+from repro.detectors.base import LossTerms, StaticDetector
 from repro.devices.choose import is_lost
 from repro.devices.cuda_graph import can_compile
 from repro.devices.timing import seconds
 from repro.errors import first_line
 from repro.results.records import StepChoice, StepKind
-from repro.training.augment import Augmenter
-from repro.training.detector import StaticDetector, Terms
-from repro.training.draws import Draws, draw_epoch
 from repro.training.learner import Learner
 from repro.training.step_check import (
     TRIAL_SCALE,
@@ -67,7 +67,7 @@ class Stepper:
             return "eager"
         return "compiled" if self.graph.compiled else "graph"
 
-    def step(self, draws: Draws) -> Terms:
+    def step(self, draws: Draws) -> LossTerms:
         """A batch that the graph has no room for, such as an epoch's last, goes eagerly."""
         if self.graph and self.graph.load(draws):
             replay = self.graph.replay

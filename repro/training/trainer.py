@@ -9,36 +9,36 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import draw_epoch
+from repro.augment.pixels import Pixels
 from repro.data.cache import ScaledImages
+from repro.detectors.base import Detector
+from repro.detectors.build import build_detector
 from repro.devices.describe import environment
 from repro.devices.memory import release_cache
 from repro.devices.transfer import to_host
 from repro.devices.tuning import memory_format
 from repro.errors import is_out_of_memory
+from repro.inference.predictor import Predictor, batch_pixels
 from repro.progress import notice
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, best_of
 from repro.results.records import Environment, Recovery, StepChoice
 from repro.scoring.detections import Detections
-from repro.scoring.protocols import PROTOCOLS
+from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 from repro.scoring.score import ap50_and_ap
-from repro.training.augment import Augmenter
 from repro.training.checkpoint import Snapshot, read_tensors
-from repro.training.detector import Detector
-from repro.training.detectors import build_detector
 from repro.training.diagnosis import NotFiniteError
-from repro.training.draws import draw_epoch
 from repro.training.learner import Learner
 from repro.training.loss_log import LossLog
-from repro.training.pixels import Pixels
-from repro.training.prediction import Predictor, batch_pixels
 from repro.training.pretrained import Weights, load_weights
 from repro.training.recovery import Recoverer
 from repro.training.residency import plan_memory
 from repro.training.schedule import Schedule
 from repro.training.stepper import Stepper
 
-SELECTION = PROTOCOLS["ultralytics-8.0"]  # which epoch is best is judged as it was in 2023
+SELECTION = PROTOCOLS[DEFAULT_PROTOCOL]  # which epoch is best is judged as it was in 2023
 _LEAST_LOSS_SCALE = 2**-10  # under this, the scaler is skipping every update
 
 
@@ -99,7 +99,7 @@ class Trainer:
         ap50, ap = self.validate()
         self._clock("validation", started)
         losses, self.unvalidated = self.unvalidated, None
-        lr = self.schedule.at(self.learner.steps - 1).rate
+        lr = self.schedule.at(self.learner.steps - 1).lr
         epoch = Epoch(epoch=len(self.history) + 1, lr=lr, losses=losses, ap50=ap50, ap=ap)
         self.history.append(epoch)
         if best_of(self.history) is epoch:
@@ -108,7 +108,7 @@ class Trainer:
 
     def validate(self) -> tuple[float, float]:
         """AP50 and mAP50-95 of the EMA."""
-        detections = self.predict(self.learner.ema, SELECTION.cap.most)
+        detections = self.predict(self.learner.ema, SELECTION.cap.max_det)
         return ap50_and_ap(self.val.images.split, detections, SELECTION)
 
     def predict(self, detector: Detector, max_det: int) -> Detections:

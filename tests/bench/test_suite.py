@@ -9,7 +9,7 @@ import torch
 from repro.bench import stock_side
 from repro.bench.setting import Setting
 from repro.bench.stock_side import as_stock_model
-from repro.models.stock import peer
+from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from tests.cuda.card import CUDA
 from tests.support import YOLO_ROWS, enlivened, write_visdrone
@@ -46,5 +46,5 @@ def test_on_a_gpu_stock_gets_float16_with_no_download_and_compiles_only_if_we_do
     setting = Setting(home, home, smoke, CUDA, 64, epochs=1, rounds=1, step="graph")
     trainer = stock_side._trainer(**setting.stock_arguments("baseline"))
     assert (trainer.args.amp, trainer.args.compile) == (True, False)
-    assert peer("engine.trainer.check_amp")(None)
+    assert ultralytics_attribute("engine.trainer.check_amp")(None)
     assert replace(setting, step="compiled").stock_arguments("baseline")["compile"]

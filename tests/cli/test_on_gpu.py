@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from repro.bench import pieces, selftest
+from repro.bench import components, selftest
 from repro.devices.timing import seconds
+from repro.inference.predictor import Predictor
 from repro.results.store import Store
-from repro.runner import conduct, estimate
+from repro.runner import estimate, train_run
 from repro.training.checkpoint import read_tensors
-from repro.training.prediction import Predictor
 from repro.training.step_graph import StepGraph
 from repro.training.stepper import Stepper
 from repro.training.trainer import Trainer
@@ -177,7 +177,7 @@ def test_the_next_epoch_trains_while_a_checkpoint_is_written(gpu, home, monkeypa
     gpu(*BASELINE)
     left_alone = outcomes(home)
     gpu("remove", "baseline")
-    second_epoch_trained, write = threading.Event(), conduct.write_tensors
+    second_epoch_trained, write = threading.Event(), train_run.write_tensors
 
     def slow_write(*arguments, **options):
         assert second_epoch_trained.wait(timeout=120)
@@ -188,7 +188,7 @@ def test_the_next_epoch_trains_while_a_checkpoint_is_written(gpu, home, monkeypa
             second_epoch_trained.set()
         return bool(trainer.history)
 
-    monkeypatch.setattr(conduct, "write_tensors", slow_write)
+    monkeypatch.setattr(train_run, "write_tensors", slow_write)
     with fault(Trainer, "validate", stop_after_training, KeyboardInterrupt):
         gpu(*BASELINE, status=130)
     assert "after epoch 1" in gpu(*BASELINE).err
@@ -203,7 +203,7 @@ def one_process(monkeypatch):
     def apart(set_up, device, tuned):
         yield partial(seconds, set_up(), device)
 
-    monkeypatch.setattr(pieces, "apart", apart)
+    monkeypatch.setattr(components, "apart", apart)
 
 
 def test_the_selftest_passes_on_a_sound_gpu(gpu, home, one_process):

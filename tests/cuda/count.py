@@ -7,11 +7,11 @@ import sys
 
 import numpy as np
 
+from repro.augment.draws import draw_epoch
 from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
 from repro.recipes import catalog
 from repro.recipes.run_spec import specify
-from repro.training.draws import draw_epoch
 from repro.training.loss_log import LossLog
 from repro.training.trainer import Trainer
 from repro.workspace import workspace

@@ -28,9 +28,9 @@ from torch._subclasses import FakeTensorMode
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from repro.training.detector import autocast_loss
-from repro.training.detectors import build_detector
-from repro.training.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
+from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
+from repro.detectors.base import autocast_loss
+from repro.detectors.build import build_detector
 from tests.cuda.card import CUDA
 from tests.cuda.driver import no_driver
 from tests.support import design

@@ -3,9 +3,9 @@
 import torch
 
 from repro.data.cache import scaled_images
+from repro.detectors.yolo import YoloDetector
 from repro.devices.transfer import StaticTensors
 from repro.training.trainer import Trainer
-from repro.training.yolo_detector import YoloDetector
 from tests.cuda.card import CUDA
 from tests.support import design, write
 

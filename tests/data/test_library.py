@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from repro.data import own
+from repro.data import custom
 from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
 from repro.errors import InputError
@@ -43,7 +43,7 @@ def test_the_source_is_never_changed(home, repro):
 
 def test_a_changed_source_is_never_served_stale(home):
     source = write_visdrone(home / "source")
-    fingerprints = {own.add(home, "mine", source).for_training().fingerprint}
+    fingerprints = {custom.add(home, "mine", source).for_training().fingerprint}
     before = pixels(home, "mine")
     write_image(source / TRAIN / "images/train0.jpg", seed=9)
     assert pixels(home, "mine") != before
@@ -57,12 +57,12 @@ def test_a_changed_source_is_never_served_stale(home):
     source.rename(home / "moved")
     with pytest.raises(InputError, match="which is gone"):
         open_dataset(home, "mine")
-    assert own.add(home, "mine", home / "moved").for_training() == changed.for_training()
+    assert custom.add(home, "mine", home / "moved").for_training() == changed.for_training()
 
 
 def test_a_changed_zip_is_noticed_and_a_deleted_one_is_not_missed(home):
     source = write_visdrone(home / "source")
-    own.add(home, "mine", zipped(source, home / "data.zip"))
+    custom.add(home, "mine", zipped(source, home / "data.zip"))
     write(source / TRAIN / "annotations/train0.txt", "1,1,5,5,1,1,0,0")
     zipped(source, home / "data.zip")
     assert open_dataset(home, "mine").split("train").label[0] == 0
@@ -75,7 +75,7 @@ def test_a_single_split_is_offered_a_seeded_holdout(home, repro):
     assert "--holdout 0.1" in repro("data", "add", "mine", "--from", source).err
     assert "--holdout 0.1" in repro("run", "table6", "--dataset", "mine", status=2).err
     held = [
-        own.add(home, f"held{n}", source, holdout=0.25, seed=seed)
+        custom.add(home, f"held{n}", source, holdout=0.25, seed=seed)
         for n, seed in enumerate((0, 0, 1))
     ]
     first, again, other = (set(dataset.split("val").stems) for dataset in held)
@@ -102,7 +102,7 @@ def test_images_shared_between_splits_are_reported(home, repro):
 @pytest.mark.parametrize("name", ["../up", "visdrone", "smoke", ".hidden", "a/b"])
 def test_a_name_cannot_leave_the_workspace_or_pose_as_published(name, home):
     with pytest.raises(InputError, match="name"):
-        own.add(home, name, write_visdrone(home / "source"))
+        custom.add(home, name, write_visdrone(home / "source"))
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from repro.data import own
+from repro.data import custom
 from repro.data.cache import scaled_images
 from repro.data.export import export
 from repro.data.fetch import fetch
 from repro.data.images import read_image
 from repro.data.library import open_dataset
 from repro.data.split import Kind
-from repro.data.stats import describe
 from repro.errors import InputError
+from repro.report.dataset_stats import describe
 from tests.support import write, write_image, write_visdrone, zipped
 
 TRAIN = "VisDrone2019-DET-train"
@@ -113,8 +113,8 @@ def in_a_zip(root):
     [windows_text, loose_commas, upper_case_extensions, from_a_mac, nested_with_accents, in_a_zip],
 )
 def test_ordinary_mess_gives_the_clean_result(layout, mess, home):
-    clean = own.add(home, "clean", WRITERS[layout](home / "clean"), classes=["car", "bus"])
-    messy = own.add(home, "messy", mess(WRITERS[layout](home / "messy")), classes=["car", "bus"])
+    clean = custom.add(home, "clean", WRITERS[layout](home / "clean"), classes=["car", "bus"])
+    messy = custom.add(home, "messy", mess(WRITERS[layout](home / "messy")), classes=["car", "bus"])
     assert messy.for_training().fingerprint == clean.for_training().fingerprint
     split = open_dataset(home, "messy").split("train")
     assert (split.boxes[:2].tolist(), split.label[:2].tolist()) == (CAR_AND_BUS, [0, 1])
@@ -125,7 +125,7 @@ def test_ordinary_mess_gives_the_clean_result(layout, mess, home):
     ("layout", "file"), [("yolo", "data.yaml"), ("coco", "annotations/instances_val2017.json")]
 )
 def test_a_source_can_be_its_one_describing_file(layout, file, home):
-    own.add(home, "mine", WRITERS[layout](home / "source") / file)
+    custom.add(home, "mine", WRITERS[layout](home / "source") / file)
     split = open_dataset(home, "mine").split("val")
     assert (split.boxes.tolist(), read_image(split.path(0)).shape) == (CAR_AND_BUS, (30, 40, 3))
 
@@ -165,7 +165,7 @@ def test_grey_transparent_rotated_and_unfinished_images_come_upright_in_rgb(home
     source = write_visdrone(home / "source", ["train"], images=len(forms))
     for path, content in zip(sorted(source.rglob("*.jpg")), forms, strict=True):
         path.write_bytes(content)
-    dataset = own.add(home, "odd", source)
+    dataset = custom.add(home, "odd", source)
     images = scaled_images(dataset.split("train"), 40, dataset.cache_folder)
     assert abs(images.pixels.reshape(len(forms), 30, 40, 3) - ramp[..., None].astype(int)).max() < 4
 
@@ -231,7 +231,7 @@ def test_what_is_broken_is_named_and_nothing_is_added(layout, file, old, new, me
     source = WRITERS[layout](home / "source")
     write(source / file, (source / file).read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
-        own.add(home, "broken", source)
+        custom.add(home, "broken", source)
     assert not (home / "datasets" / "broken").exists()
 
 
@@ -240,14 +240,14 @@ def test_an_image_that_is_cut_short_or_unlabelled_is_named(home):
     write_image(image := source / TRAIN / "images" / "train0.jpg", 200, 200)
     image.write_bytes(image.read_bytes()[:5000])
     with pytest.raises(InputError, match=r"train0.jpg is damaged or cut short"):
-        own.add(home, "broken", source)
+        custom.add(home, "broken", source)
     write_image(image.with_name("stray.png"))
     with pytest.raises(InputError, match=r"no label file for stray.png"):
-        own.add(home, "broken", source)
+        custom.add(home, "broken", source)
 
 
 def test_a_size_of_zero_in_xml_is_taken_from_the_image_and_difficult_objects_count(home):
-    split = own.add(home, "voc", write_voc(home / "source", size=(0, 0))).split("val")
+    split = custom.add(home, "voc", write_voc(home / "source", size=(0, 0))).split("val")
     assert (split.sizes.tolist(), split.tally()["kept"]) == ([[40, 30]], 2)
 
 
@@ -260,17 +260,17 @@ def test_a_stray_class_is_renamed_by_the_manifest_or_named(home):
 
 def test_classes_are_picked_and_the_rest_accounted_for(home):
     source = write_voc(home / "source")
-    assert own.add(home, "one", source, classes=["bus"]).split("val").kind.tolist() == [
+    assert custom.add(home, "one", source, classes=["bus"]).split("val").kind.tolist() == [
         Kind.OTHER,
         Kind.OBJECT,
     ]
     with pytest.raises(InputError, match="Did you mean 'bus'"):
-        own.add(home, "one", source, classes=["buss"])
+        custom.add(home, "one", source, classes=["buss"])
 
 
 def test_a_crowd_is_ignored_and_survives_export(home):
-    export(own.add(home, "first", write_coco(home / "source", iscrowd=1)), "coco", home / "out")
-    split = own.add(home, "second", home / "out").split("val")
+    export(custom.add(home, "first", write_coco(home / "source", iscrowd=1)), "coco", home / "out")
+    split = custom.add(home, "second", home / "out").split("val")
     assert split.kind.tolist() == [Kind.OBJECT, Kind.IGNORED]
     assert (split.image_ids, split.category_ids) == (["7"], [3, 6])
 
@@ -278,5 +278,5 @@ def test_a_crowd_is_ignored_and_survives_export(home):
 def test_a_source_in_two_layouts_needs_the_format(home):
     source = write_coco(write_yolo(home / "source"))
     with pytest.raises(InputError, match="as yolo and as coco"):
-        own.add(home, "both", source)
-    assert own.add(home, "both", source, "yolo").index.classes == ["car", "bus"]
+        custom.add(home, "both", source)
+    assert custom.add(home, "both", source, "yolo").index.classes == ["car", "bus"]

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from repro.arrays import from_centres
-from repro.data import own
+from repro.boxes import cxcywh_to_xywh
+from repro.data import custom
 from repro.data.export import export
 from repro.data.fetch import fetch
-from repro.data.stats import describe
-from repro.models.stock import peer
+from repro.models.stock import ultralytics_attribute
+from repro.report.dataset_stats import describe
 from tests.support import QUICK, write
 
 
@@ -82,7 +82,7 @@ def test_shwd_converts_and_trains(real_data, home, repro):
 
 
 def test_hit_uav_converts_and_trains(real_data, home, repro):
-    dataset = own.add(home, "hit", real_data / "hit-uav", classes=["Person", "Car", "Bicycle"])
+    dataset = custom.add(home, "hit", real_data / "hit-uav", classes=["Person", "Car", "Bicycle"])
     assert [(one.images, one.objects) for one in dataset.index.splits.values()] == [
         (400, 3383),
         (120, 1001),
@@ -106,7 +106,7 @@ def test_carpk_converts_and_trains(real_data, home, repro):
 @pytest.mark.parametrize("layout", ["yolo", "coco"])
 def test_exports_load_in_other_tools_and_come_back_the_same(layout, visdrone, home):
     export(visdrone, layout, home / "out")
-    before, after = visdrone.split("val"), own.add(home, "again", home / "out").split("val")
+    before, after = visdrone.split("val"), custom.add(home, "again", home / "out").split("val")
     boxes, labels = before.boxes[before.trainable], before.label[before.trainable]
     assert (after.boxes.tolist(), after.label.tolist()) == (boxes.tolist(), labels.tolist())
 
@@ -114,9 +114,13 @@ def test_exports_load_in_other_tools_and_come_back_the_same(layout, visdrone, ho
         loaded = COCO(home / "out/annotations/instances_val.json")
         assert [one["bbox"] for one in loaded.loadAnns(loaded.getAnnIds())] == boxes.tolist()
     else:
-        data = peer("data.utils.check_det_dataset")(str(home / "out/data.yaml"), autodownload=False)
-        loaded = peer("data.YOLODataset")(img_path=data["val"], data=data, augment=False).labels
+        data = ultralytics_attribute("data.utils.check_det_dataset")(
+            str(home / "out/data.yaml"), autodownload=False
+        )
+        loaded = ultralytics_attribute("data.YOLODataset")(
+            img_path=data["val"], data=data, augment=False
+        ).labels
         theirs = np.vstack(
-            [from_centres(one["bboxes"]) * np.tile(one["shape"][::-1], 2) for one in loaded]
+            [cxcywh_to_xywh(one["bboxes"]) * np.tile(one["shape"][::-1], 2) for one in loaded]
         )
         np.testing.assert_allclose(theirs, boxes, atol=0.01)

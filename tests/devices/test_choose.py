@@ -3,7 +3,7 @@ import torch
 
 from repro.devices import choose
 from repro.devices.choose import CPU, pick_device
-from repro.devices.tuning import prepare
+from repro.devices.tuning import configure_torch
 from repro.errors import InputError
 from repro.runner.execute import workers_for
 from tests.cuda.card import CUDA
@@ -84,6 +84,6 @@ def test_workers_know_how_many_share_their_gpu(card):
 
 def test_float32_is_not_tf32(card):
     assert torch.backends.cudnn.allow_tf32
-    prepare(CUDA)
+    configure_torch(CUDA)
     assert not torch.backends.cudnn.allow_tf32
     assert not torch.backends.cuda.matmul.allow_tf32

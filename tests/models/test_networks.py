@@ -4,19 +4,16 @@ import pytest
 import torch
 from torch import nn
 
-from repro.models import counting
-from repro.models.attention import ATTENTIONS
-from repro.models.backbones import BACKBONES
+from repro.detectors.build import build_detector
+from repro.devices.cpu.norm import BatchNorm
+from repro.inference.reparameterize import reparameterized
+from repro.models.counting import count_gflops, count_parameters
 from repro.models.dbb import DiverseBranchBlock
-from repro.models.fusing import fused
-from repro.models.fusion import FUSIONS, NormalisedSum
-from repro.models.nodes import NODES, GSConv
-from repro.models.norm import BatchNorm
+from repro.models.fusion import NormalisedSum
+from repro.models.nodes import GSConv
 from repro.models.yolo import YOLOv8
-from repro.recipes import catalog
-from repro.recipes.design import LossSpec, ModelSpec
-from repro.training.box_losses import BOX_LOSSES
-from repro.training.detectors import build_detector
+from repro.recipes import catalog, choices
+from repro.recipes.design import ModelSpec
 from tests.support import YOLO_ROWS, design, enlivened
 
 # Parameters and GFLOPs with ten classes, unfused and fused, from an independent count.
@@ -53,7 +50,7 @@ SPECS["only LSKA"] = SPECS["full"].model_copy(update={"attention": "none"})
 SPECS["C3Ghost in the backbone"] = SPECS["full"].model_copy(update={"backbone_node": "c3ghost"})
 
 
-def choices(spec, key):
+def offered(spec, key):
     """The built-in names that the schema offers for a key."""
     field = spec.model_json_schema()["properties"][key]
     while "enum" not in field:
@@ -63,16 +60,16 @@ def choices(spec, key):
 
 def any_combination(seed):
     keys = set(ModelSpec.model_fields) - {"detector", "slim"}
-    chosen = {key: random.Random(f"{seed}{key}").choice(choices(ModelSpec, key)) for key in keys}
+    chosen = {key: random.Random(f"{seed}{key}").choice(offered(ModelSpec, key)) for key in keys}
     return ModelSpec(**chosen | {"scale": "nnsm"[seed % 4]})
 
 
 @pytest.mark.parametrize("row", COUNTS)
 def test_parameters_and_gflops(row):
     network = YOLOv8(SPECS[row], 10)
-    forms = network, fused(network)
-    assert tuple(map(counting.parameters, forms)) == COUNTS[row][:2]
-    assert tuple(map(counting.gflops, forms)) == pytest.approx(COUNTS[row][2:], abs=0.001)
+    forms = network, reparameterized(network)
+    assert tuple(map(count_parameters, forms)) == COUNTS[row][:2]
+    assert tuple(map(count_gflops, forms)) == pytest.approx(COUNTS[row][2:], abs=0.001)
 
 
 @pytest.mark.parametrize(
@@ -84,17 +81,21 @@ def test_on_a_non_square_input_every_weight_learns_and_fusing_changes_nothing(sp
     images = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     network = enlivened(YOLOv8(spec, 3), images).train()
     logits = network.logits(images)
-    assert logits.classes.shape == (2, sum(64 * 96 // stride**2 for stride in network.strides), 3)
-    (logits.sides.square().sum() + logits.classes.square().sum()).backward()
+    assert logits.class_logits.shape == (
+        2,
+        sum(64 * 96 // stride**2 for stride in network.strides),
+        3,
+    )
+    (logits.box_logits.square().sum() + logits.class_logits.square().sum()).backward()
     idle = [name for name, weight in network.named_parameters() if weight.grad is None]
     assert idle == ["head.dfl.conv.weight"]
 
     network, images = network.double().eval(), images.double()
-    deployed = fused(network)
+    deployed = reparameterized(network)
     assert not any(isinstance(module, nn.BatchNorm2d) for module in deployed.modules())
     with torch.no_grad():
         expected, found = network.logits(images), deployed.logits(images)
-    assert expected.classes.std(dim=0).mean() > 1e-3
+    assert expected.class_logits.std(dim=0).mean() > 1e-3
     torch.testing.assert_close(found, expected, atol=1e-7, rtol=1e-7)
 
 
@@ -104,15 +105,14 @@ def test_on_a_non_square_input_every_weight_learns_and_fusing_changes_nothing(sp
 )
 def test_other_detectors_have_their_published_size(name, millions):
     with torch.device("meta"):
-        count = counting.parameters(build_detector(design(f"detector={name}"), 10).network)
+        count = count_parameters(build_detector(design(f"detector={name}"), 10).network)
     assert 0.95 * millions[0] < count / 1e6 < 1.05 * millions[1]
 
 
-def test_the_schema_and_the_code_offer_the_same_pieces():
-    for key, pieces in {"node": NODES, "fusion": FUSIONS, "attention": ATTENTIONS}.items():
-        assert set(choices(ModelSpec, key)) == set(pieces)
-    assert set(choices(ModelSpec, "backbone")) == set(BACKBONES)
-    assert set(choices(LossSpec, "box")) == set(BOX_LOSSES)
+def test_every_name_that_a_recipe_can_choose_has_an_implementation():
+    registries = [value for value in vars(choices).values() if isinstance(value, choices.Registry)]
+    assert len(registries) == 8
+    assert all(callable(registry[name]) for registry in registries for name in registry)
 
 
 def test_dbb_collapses_exactly_even_at_the_edges():

@@ -1,7 +1,7 @@
 """Tables of made-up figures."""
 
 from repro.recipes.recipe import Recipe
-from repro.report.table import Line, Measurement, Table
+from repro.report.table import Measurement, Table, TableRow
 from repro.report.verdicts import Analysis
 
 
@@ -10,7 +10,7 @@ def analyse(figures, claims=None, designs=None, recipe=None, **table):
     rows = {row: {"claimed": (claims or {}).get(row, {})} for row in figures}
     recipe = Recipe.model_validate({"rows": rows} | (recipe or {}))
     lines = [
-        Line(
+        TableRow(
             row,
             recipe.rows[row].claimed,
             (designs or {}).get(row, {}),

@@ -115,9 +115,9 @@ def test_each_protocols_end_of_the_curve(protocol, half_found, perfect):
     assert precision_curves(split, make_detections([[(*A, 0.9)]]), protocol)["car"][25] == 100
 
 
-@pytest.mark.parametrize(("most", "expected"), [(1, 0), (2, 100), (500, 100)])
-def test_any_cap_gives_a_number(most, expected):
-    rules = replace(PROTOCOLS["coco"], cap=replace(PROTOCOLS["coco"].cap, most=most))
+@pytest.mark.parametrize(("max_det", "expected"), [(1, 0), (2, 100), (500, 100)])
+def test_any_cap_gives_a_number(max_det, expected):
+    rules = replace(PROTOCOLS["coco"], cap=replace(PROTOCOLS["coco"].cap, max_det=max_det))
     found = make_detections([[(*B, 0.9), (*A, 0.8)]])
     assert ap50_and_ap(make_split([[A]]), found, rules) == pytest.approx((expected / 2,) * 2)
 

@@ -7,14 +7,14 @@ import torch
 
 from repro.bench.stock_side import as_stock_batch
 from repro.data.export import export
-from repro.models.stock import peer
+from repro.detectors.build import build_detector
+from repro.models.stock import ultralytics_attribute
 from repro.models.stock_names import from_stock
 from repro.models.yolo import YOLOv8
-from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
+from tests.oracle import CPU, batches, copy_weights, stock_network
 from tests.support import design
-from tests.training.oracle import CPU, batches, copy_weights, stock_network
 
 NETWORKS = {
     "yolov8n.yaml": (),
@@ -96,7 +96,7 @@ def test_predictions_are_stocks_after_its_nms(crowded):
         branch[-1].bias.data[:] = -6
     copy_weights(with_lifelike_norms(stock, batch.images), ours.network)
     with torch.no_grad():
-        suppress = peer("utils.nms.non_max_suppression")
+        suppress = ultralytics_attribute("utils.nms.non_max_suppression")
         expected = suppress(stock(batch.images)[0], 0.001, 0.7, multi_label=True, max_time_img=99)
         found = ours.predict(batch.images, 300, 0.001)
     for own, theirs in zip(found, expected, strict=True):
@@ -118,7 +118,7 @@ def stock_training(network, data, fed, epochs_run, **arguments):
     class EnoughError(Exception):
         pass
 
-    class Trainer(peer("models.yolo.detect.DetectionTrainer")):
+    class Trainer(ultralytics_attribute("models.yolo.detect.DetectionTrainer")):
         def get_dataloader(self, path, batch_size, rank, mode):
             real = super().get_dataloader(path, batch_size, rank, mode)
             Loader.dataset = Loader.dataset if mode == "val" else real.dataset

@@ -2,18 +2,19 @@ import numpy as np
 import pytest
 import torch
 
+from repro.augment.batch import Batch, Labels
 from repro.data.cache import scaled_images
+from repro.detectors.build import build_detector
 from repro.errors import WorkError
+from repro.inference.letterbox import letterbox_sizes
+from repro.inference.predictor import Predictor
 from repro.results.history import Epoch, best_of
-from repro.training import prediction
-from repro.training.batch import Batch, Labels
 from repro.training.checkpoint import write_tensors
-from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
 from repro.training.trainer import Trainer
+from tests.oracle import CPU, generated_batch
 from tests.support import design, enlivened
-from tests.training.oracle import CPU, generated_batch
 
 VISDRONE = Schedule(design().settings, steps_per_epoch=405)
 
@@ -40,13 +41,13 @@ def test_a_small_dataset_still_warms_up_for_100_steps(changes, steps):
 
 
 def test_the_rate_falls_linearly_by_epoch_to_a_hundredth():
-    assert VISDRONE.at(150 * 405).rate == VISDRONE.at(151 * 405 - 1).rate == pytest.approx(0.00505)
-    assert VISDRONE.at(300 * 405).rate == pytest.approx(0.0001)
+    assert VISDRONE.at(150 * 405).lr == VISDRONE.at(151 * 405 - 1).lr == pytest.approx(0.00505)
+    assert VISDRONE.at(300 * 405).lr == pytest.approx(0.0001)
 
 
 def test_the_stepped_rate_falls_tenfold_twice():
     schedule = Schedule(design("schedule=steps", "epochs=24").settings, 1000)
-    rates = [schedule.at(1000 * epoch).rate for epoch in (15, 16, 21, 22)]
+    rates = [schedule.at(1000 * epoch).lr for epoch in (15, 16, 21, 22)]
     assert rates == pytest.approx([0.01, 0.001, 0.001, 0.0001])
 
 
@@ -128,7 +129,7 @@ def test_losses_are_float32_in_mixed_precision(smoke):
     seen = []
     detector.box_loss.register_forward_hook(lambda _, given, loss: seen.extend([given[0], loss]))
     with torch.autocast("cpu", torch.bfloat16):
-        assert detector.network.logits(batch.images).sides.dtype == torch.bfloat16
+        assert detector.network.logits(batch.images).box_logits.dtype == torch.bfloat16
         terms = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     assert {one.dtype for one in (seen[0].predicted, seen[1], *terms.values())} == {torch.float32}
 
@@ -148,7 +149,7 @@ def test_every_detector_handles_images_with_no_objects_and_with_900(name):
         assert all(term.isfinite() for term in learner.step(Batch(images, labels)).values())
     assert all(weight.isfinite().all() for weight in learner.detector.parameters())
 
-    found = prediction.Predictor(learner.ema, 128, 500, 128**2, 1e-6).on_images(
+    found = Predictor(learner.ema, 128, 500, 128**2, 1e-6).on_images(
         [np.zeros((50, 80, 3), np.uint8)]
     )
     assert 0 < len(found[0]) <= 500
@@ -164,14 +165,14 @@ def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
         random.integers(0, 256, (*shape, 3), np.uint8)
         for shape in [(90, 160), (160, 90), (90, 160)]
     ]
-    predictor = prediction.Predictor(detector, 96, 20, batch_pixels=10 * 96**2)
+    predictor = Predictor(detector, 96, 20, batch_pixels=10 * 96**2)
     for together, image in zip(predictor.on_images(images), images, strict=True):
         assert len(together) == 20
         np.testing.assert_allclose(together, predictor.on_images([image])[0], atol=0.01)
 
 
 def test_visdrones_validation_canvas_is_ultralytics():
-    assert prediction.canvas_sizes(np.array([[1360, 765], [500, 500]]), 640).tolist() == [
+    assert letterbox_sizes(np.array([[1360, 765], [500, 500]]), 640).tolist() == [
         [672, 384],
         [672, 672],
     ]

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from repro.arrays import sized
-from repro.data import own
+from repro.boxes import xyxy_to_xywh
+from repro.data import custom
 from repro.data.cache import scaled_images
+from repro.detectors.build import build_detector
 from repro.scoring.score import score
-from repro.training.detectors import build_detector
 from repro.training.learner import Learner
 from repro.training.pretrained import load_weights, starting_weights
 from repro.training.schedule import Schedule
+from tests.oracle import CPU, batches
 from tests.support import design, make_detections, make_split
-from tests.training.oracle import CPU, batches
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("REPRO_TEST_SLOW"), reason="needs REPRO_TEST_SLOW=1"
@@ -28,8 +28,10 @@ LEARNING = ("optimizer=adam", "lr0=0.001", "warmup_epochs=0")
 def ap50_on(batch, detector):
     """On the very pixels that were learnt: validation's canvas would shift them."""
     found = [rows.numpy() for rows in detector.predict(batch.images, 300, 0.001)]
-    truth = [sized(batch.labels.boxes[batch.labels.image == n]) for n in range(len(found))]
-    detections = make_detections([np.hstack([sized(rows[:, :4]), rows[:, 4:]]) for rows in found])
+    truth = [xyxy_to_xywh(batch.labels.boxes[batch.labels.image == n]) for n in range(len(found))]
+    detections = make_detections(
+        [np.hstack([xyxy_to_xywh(rows[:, :4]), rows[:, 4:]]) for rows in found]
+    )
     return score(make_split(truth), detections, "ultralytics-8.4").ap50
 
 
@@ -37,7 +39,7 @@ def ap50_on(batch, detector):
 def test_a_handful_of_real_images_is_learnt(name, real_data, home):
     others = ("backbone=resnet18", "slim=true", "init=imagenet")
     spec = design(f"detector={name}", *SETTINGS, *LEARNING, *others)
-    dataset = own.add(home, "helmets", real_data / "shwd", classes=["hat"])
+    dataset = custom.add(home, "helmets", real_data / "shwd", classes=["hat"])
     images = scaled_images(dataset.split("trainval").sample(4), 160, dataset.cache_folder)
     (batch,) = batches(images, spec.settings, 1)
     torch.manual_seed(0)

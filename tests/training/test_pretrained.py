@@ -6,12 +6,12 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from repro.detectors.build import build_detector
 from repro.errors import InputError
 from repro.models.stock_names import from_stock
 from repro.training import pretrained
-from repro.training.detectors import build_detector
+from tests.oracle import stock_network
 from tests.support import design
-from tests.training.oracle import stock_network
 
 
 def started(init, home, *changes, classes=10):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from repro.augment.batch import Labels
+from repro.detectors.build import build_detector
 from repro.errors import WorkError
+from repro.inference.predictor import Predictor, batch_pixels
 from repro.training import residency
-from repro.training.batch import Labels
 from repro.training.checkpoint import write_tensors
-from repro.training.detectors import build_detector
-from repro.training.prediction import Predictor, batch_pixels
 from tests.cuda.card import CUDA
 from tests.cuda.graph import Graph
 from tests.cuda.runs import assert_same_state
@@ -187,10 +187,10 @@ def test_images_are_resident_only_beside_all_that_training_needs(
 ):
     # The sizes of the baseline on VisDrone.
     monkeypatch.setattr(residency, "_bytes_per_image", lambda stepper: 1.9e9 / 4)
-    monkeypatch.setattr("repro.training.pixels.Pixels.upload", lambda it: uploads.append(it.nbytes))
+    monkeypatch.setattr("repro.augment.pixels.Pixels.upload", lambda it: uploads.append(it.nbytes))
     sizes = {8: 5.24e9, 4: 0.38e9}
     monkeypatch.setattr(
-        "repro.training.pixels.Pixels.nbytes", property(lambda it: sizes[len(it.images.split)])
+        "repro.augment.pixels.Pixels.nbytes", property(lambda it: sizes[len(it.images.split)])
     )
     card.total, card.taken_by_others, uploads = card_gb * 1e9, others_gb * 1e9, []
     run = gpu_trainer(step="graph", workers_on_device=workers)

@@ -6,23 +6,24 @@ import numpy as np
 import pytest
 import torch
 
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import draw_epoch
+from repro.augment.pixels import Pixels
+from repro.augment.warp import augment_pixels
+from repro.detectors.base import autocast_loss, total_loss
+from repro.detectors.box_losses import BoxPairs, box_loss
+from repro.detectors.build import build_detector
 from repro.devices import cuda_graph
-from repro.models.norm import LeanConv
+from repro.devices.cpu.norm import LeanConv
+from repro.recipes.choices import BOX_LOSSES
 from repro.training import stepper as stepper_module
-from repro.training.augment import Augmenter
-from repro.training.box_losses import BOX_LOSSES, BoxPairs, box_loss
-from repro.training.detector import autocast_loss, total_of
-from repro.training.detectors import build_detector
-from repro.training.draws import draw_epoch
 from repro.training.loss_log import LossLog
-from repro.training.pixels import Pixels
 from repro.training.step_graph import StepGraph, choose_capacity
 from repro.training.stepper import should_compile
-from repro.training.warp import augment_pixels
 from tests.cuda.card import CUDA
 from tests.cuda.runs import assert_same_state, attention, padded_targets, small_trainer
+from tests.oracle import CPU, generated_batch
 from tests.support import YOLO_ROWS, design
-from tests.training.oracle import CPU, generated_batch
 
 FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=head")
 
@@ -37,7 +38,7 @@ def test_padding_changes_no_loss_gradient_or_state(name, smoke):
         targets = make(batch.labels, batch.images)
         logits = detector.network.logits(batch.images)
         terms = detector.loss_of(logits, targets, (160, 160))
-        gradients = torch.autograd.grad(total_of(terms), logits)
+        gradients = torch.autograd.grad(total_loss(terms), logits)
         outcomes.append((terms, gradients, getattr(detector.box_loss, "mean", None)))
     assert outcomes[0][0]["box"] > 0.01
     torch.testing.assert_close(*outcomes)
@@ -52,10 +53,10 @@ def test_real_batches_fit_the_capacity_and_their_padding_shares_no_anchor(change
         draws = draw_epoch(spec.settings, 96, seed=100, epoch=epoch)
         for start in range(0, 96, 16):
             labels = augmenter.labels(draws[start : start + 16])
-            pairs.append(len(detector.host_targets(labels, 640, 640).cell))
+            pairs.append(len(detector.host_targets(labels, 640, 640).anchor_index))
     assert np.mean(np.array(pairs) > capacity) < 0.01
     assert np.mean(pairs) > capacity / 3
-    assert len(detector.padding(capacity, 16, 640, 640).cell.unique()) == capacity
+    assert len(detector.padding(capacity, 16, 640, 640).anchor_index.unique()) == capacity
 
 
 def test_the_step_traces_as_one_graph_for_any_labels_and_computes_the_same(smoke):
@@ -74,7 +75,7 @@ def test_the_step_traces_as_one_graph_for_any_labels_and_computes_the_same(smoke
         detector = build_detector(design(*FULL, "loss=wiou-v3"), 10, steps=30)
         for one in (batch, fewer):
             targets = padded_targets(detector, one.labels, one.images)
-            total_of(loss(detector, one.images, targets, False)).backward()
+            total_loss(loss(detector, one.images, targets, False)).backward()
         gradients = [weight.grad for weight in detector.parameters()]
         outcomes.append((detector.state_dict(), gradients))
     assert len(graphs) == 1
@@ -126,7 +127,9 @@ def test_a_batch_with_too_many_pairs_takes_the_eager_step(card, gpu_trainer):
     replayed.stepper.capture(steps_left=0)
     draws = draw_epoch(replayed.settings, 16, seed=0, epoch=0)
     labels = [replayed.stepper.augmenter.labels(draws[n : n + 4]) for n in range(0, 16, 4)]
-    pairs = sorted(len(replayed.learner.detector.host_targets(one, 64, 64).cell) for one in labels)
+    pairs = sorted(
+        len(replayed.learner.detector.host_targets(one, 64, 64).anchor_index) for one in labels
+    )
     replayed.stepper.graph.capacity = pairs[1]
     card.launches.clear()
     for trainer in (eager, replayed):

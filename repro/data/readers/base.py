@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from repro.arrays import Array
-from repro.errors import InputError, some_of
-from repro.files import decode, is_clutter
+from repro.errors import InputError, first_few
+from repro.files import decode, is_os_junk
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 SEARCH_DEPTH = 4  # at which a layout is looked for
@@ -64,7 +64,7 @@ class Reading:
         """The names that have both an image and labels. An unlabelled image is ambiguous."""
         if unlabelled := sorted(images[stem] for stem in images.keys() - labels.keys()):
             raise InputError(
-                f"there is no label file for {some_of([path.name for path in unlabelled])} in "
+                f"there is no label file for {first_few([path.name for path in unlabelled])} in "
                 f"{unlabelled[0].parent}. Remove such images, or give each a label file, with no "
                 "objects in it if the image shows none."
             )
@@ -74,14 +74,14 @@ class Reading:
     def note_unused(self, paths: Collection[Path], why: str) -> None:
         """Say which files were left out."""
         if paths:
-            names = some_of(sorted(path.name for path in paths))
+            names = first_few(sorted(path.name for path in paths))
             self.notes.append(f"Left out, {why}: {names} in {min(paths).parent}.")
 
 
 def folders(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, dict[str, Path]]]:
     """`root` and the folders below it, each with its subfolders by lower-case name."""
     with os.scandir(root) as entries:
-        inner = sorted(Path(e.path) for e in entries if not is_clutter(e.name) and e.is_dir())
+        inner = sorted(Path(e.path) for e in entries if not is_os_junk(e.name) and e.is_dir())
     yield root, {folder.name.lower(): folder for folder in inner}
     for folder in inner if depth else ():
         yield from folders(folder, depth - 1)
@@ -91,7 +91,7 @@ def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """The files of some types in a folder, whatever the case of their extension."""
     found: dict[str, Path] = {}
     for path in folder.iterdir():
-        if path.suffix.lower() in suffixes and not is_clutter(path.name):
+        if path.suffix.lower() in suffixes and not is_os_junk(path.name):
             if path.stem in found:
                 raise InputError(f"{path} and {found[path.stem].name} share a name. Remove one.")
             found[path.stem] = path
@@ -137,5 +137,5 @@ def images_under(root: Path) -> list[Path]:
         path
         for folder, _ in folders(root, ANY_DEPTH)
         for path in folder.iterdir()
-        if path.suffix.lower() in IMAGE_SUFFIXES and not is_clutter(path.name)
+        if path.suffix.lower() in IMAGE_SUFFIXES and not is_os_junk(path.name)
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from repro.arrays import sized
+from repro.boxes import xyxy_to_xywh
 from repro.data.readers.base import (
     IMAGE_SUFFIXES,
     Reading,
@@ -37,7 +37,7 @@ def read(root: Path) -> Reading:
 
 def _sample(image: Path, labels: Path) -> Sample:
     rows = read_rows(labels.read_bytes(), labels, (5,), "x1 y1 x2 y2 1")
-    boxes = sized(rows.values[:, :4])
+    boxes = xyxy_to_xywh(rows.values[:, :4])
     rows.require_boxes(boxes)
     label = rows.whole_numbers(4, 1, 1, "class") - 1
     return Sample(image, boxes, label, np.full(len(label), Kind.OBJECT))

@@ -18,7 +18,7 @@ from repro.data.readers.base import (
 )
 from repro.data.rows import MAX_COORDINATE
 from repro.data.split import Kind
-from repro.errors import InputError, some_of
+from repro.errors import InputError, first_few
 from repro.schema import read_json
 
 _Position = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
@@ -131,7 +131,7 @@ def _locate(name: str, candidates: list[Path], file: Path, top: Path) -> Path:
 
     *_, second, best = sorted(candidates, key=fit)
     if fit(second) == fit(best):
-        raise InputError(f"{file}: the image '{name}' could be any of {some_of(candidates)}.")
+        raise InputError(f"{file}: the image '{name}' could be any of {first_few(candidates)}.")
     return best
 
 

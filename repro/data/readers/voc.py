@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from repro.arrays import sized
+from repro.boxes import xyxy_to_xywh
 from repro.data.readers.base import (
     IMAGE_SUFFIXES,
     Reading,
@@ -64,7 +64,7 @@ def _sample(image: Path, labels: Path, classes: list[str]) -> Sample:
     width, height = _number(document, "size/width"), _number(document, "size/height")
     return Sample(
         image,
-        sized(np.array(boxes).reshape(-1, 4)),
+        xyxy_to_xywh(np.array(boxes).reshape(-1, 4)),
         np.array(label, np.int64),
         np.full(len(label), Kind.OBJECT),
         stated_size=(round(width), round(height)) if width > 0 and height > 0 else None,

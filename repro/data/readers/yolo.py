@@ -6,7 +6,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 import numpy as np
 from pydantic import BaseModel
 
-from repro.arrays import from_centres
+from repro.boxes import cxcywh_to_xywh
 from repro.data.readers.base import (
     IMAGE_SUFFIXES,
     Reading,
@@ -17,7 +17,7 @@ from repro.data.readers.base import (
 )
 from repro.data.rows import Rows, read_rows
 from repro.data.split import Kind
-from repro.errors import InputError, some_of
+from repro.errors import InputError, first_few
 from repro.files import decode
 from repro.schema import read_yaml
 
@@ -82,7 +82,7 @@ def _find_description(root: Path) -> Path | None:
     for folder, _ in folders(root):
         files = files_by_stem(folder, [".yaml", ".yml"]).values()
         if len(found := sorted(file for file in files if b"names" in file.read_bytes())) > 1:
-            raise InputError(f"pass one of these with --from: {some_of(found)}.")
+            raise InputError(f"pass one of these with --from: {first_few(found)}.")
         if found:
             return found[0]
     return None
@@ -127,12 +127,12 @@ def _samples(split: str, images: list[Path], reading: Reading) -> list[Sample]:
         reading.notes.append("Left out the test split: it has no labels.")
         return []
     if bare := [image.name for image, file in zip(images, files, strict=True) if not file]:
-        reading.notes.append(f"Taken to show no objects, having no label file: {some_of(bare)}.")
+        reading.notes.append(f"Taken to show no objects, having no label file: {first_few(bare)}.")
     samples = []
     for image, file in zip(images, files, strict=True):
         rows = parse(file.read_bytes() if file else b"", file)
         label = rows.whole_numbers(0, 0, len(reading.classes) - 1, "class")
-        boxes = from_centres(rows.values[:, 1:])
+        boxes = cxcywh_to_xywh(rows.values[:, 1:])
         samples.append(Sample(image, boxes, label, np.full(len(label), Kind.OBJECT)))
     return samples
 

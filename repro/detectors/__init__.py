@@ -1,0 +1,1 @@
+"""Detector families: each one's targets, loss and decoding, behind one interface."""

@@ -1,0 +1,1 @@
+"""From weights to boxes: letterbox, NMS, slicing, reparameterization, latency and ONNX."""

@@ -1,0 +1,136 @@
+"""Taking one run from wherever it stands to its result."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from repro.data.cache import scaled_images
+from repro.data.library import open_dataset
+from repro.devices.memory import peak_gb
+from repro.errors import WorkError, is_out_of_memory
+from repro.files import BackgroundWriter, remove_drafts
+from repro.inference.predictor import MIN_SCORE, stored_max_det
+from repro.models.counting import count_gflops, count_parameters
+from repro.progress import notice
+from repro.results.history import Epoch, best_of, write_history
+from repro.results.records import Checkpoint, PredictSettings, Result
+from repro.results.store import RunFolder
+from repro.runner.execute import Worker
+from repro.schema import write_stored
+from repro.scoring.score import precision_curves, score_all
+from repro.training.checkpoint import DamagedError, Snapshot, write_tensors
+from repro.training.pretrained import starting_weights
+from repro.training.trainer import Trainer
+
+
+def train_run(
+    home: Path,
+    folder: RunFolder,
+    device: torch.device,
+    worker: Worker,
+    watch: Callable[[Trainer], None],
+) -> None:
+    """Train, predict and score a run whose lock the caller holds. `watch` sees every step."""
+    spec, data = folder.run.spec, folder.run.requests[-1].data
+    dataset = open_dataset(home, data.name)
+    if dataset.for_training().fingerprint != spec.data:
+        raise WorkError(f"{data.name} has changed since this run was planned. Repeat the command.")
+    train, val = (
+        scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
+        for name in (data.train, data.val)
+    )
+    trainer = Trainer(
+        spec,
+        train,
+        val,
+        device,
+        starting_weights(home, spec),
+        worker.step,
+        worker.sharing,
+        report=lambda text: notice(folder.log(f"{folder.title}: {text}")),
+    )
+    if spec.settings.init:
+        share = f"{trainer.weights_loaded:.0%} of its weights"
+        notice(folder.log(f"{folder.row} takes {share} from {spec.settings.init}."))
+    _resume(trainer, folder)
+    _train(trainer, folder, watch)
+    _conclude(trainer, folder)
+    for file in (*folder.resume_files, folder.progress_file):
+        file.unlink(missing_ok=True)
+
+
+def _train(trainer: Trainer, folder: RunFolder, watch: Callable[[Trainer], None]) -> None:
+    """Each epoch's checkpoint is written by another thread, while the next epoch trains."""
+    latest, previous = folder.resume_files
+
+    def write(snapshot: Snapshot, history: list[Epoch]) -> None:
+        write_tensors(latest, *snapshot, keep_old_as=previous)
+        if history:
+            write_history(folder.progress_file, history)
+
+    with BackgroundWriter() as writer:
+        while not trainer.finished:
+            try:
+                trainer.epoch(after_step=lambda: watch(trainer))
+            except RuntimeError as error:
+                if is_out_of_memory(error) and trainer.unvalidated:  # a repeat need only validate
+                    writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
+                raise
+            writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
+            watch(trainer)
+
+
+def _resume(trainer: Trainer, folder: RunFolder) -> None:
+    remove_drafts(folder.path, "*.safetensors")
+    for file in filter(Path.exists, folder.resume_files):
+        try:
+            trainer.restore(file)
+        except DamagedError as error:
+            file.replace(file.with_suffix(".damaged"))
+            notice(folder.log(f"{error} Going back to the state before it."), "yellow")
+        else:
+            notice(folder.log(f"Resuming {folder.row} after epoch {len(trainer.history)}."))
+            return
+
+
+def _conclude(trainer: Trainer, folder: RunFolder) -> None:
+    split, best_epoch = trainer.val.images.split, best_of(trainer.history).epoch
+    max_det = stored_max_det(split)
+    scores, curves = {}, {}
+    checkpoints: tuple[Checkpoint, ...] = ("last", "best")
+    for name, detector in zip(checkpoints, (trainer.learner.ema, trainer.best), strict=True):
+        if name == "last" or best_epoch < len(trainer.history):
+            detections = trainer.predict(detector, max_det)
+            own_scores = score_all(split, detections)
+            own_curves = {
+                protocol: np.mean([*precision_curves(split, detections, protocol).values()], 0)
+                for protocol in own_scores
+            }
+        write_tensors(folder.weights_file(name), detector.state_dict(), {})
+        detections.save(folder.predictions_file(name, split.fingerprint))
+        scores[name] = own_scores
+        curves[name] = {key: curve[::2].round(2).tolist() for key, curve in own_curves.items()}
+
+    network = trainer.best.network
+    write_history(folder.history_file, trainer.history)
+    result = Result(
+        finished=datetime.now(UTC).replace(microsecond=0),
+        environments=trainer.environments,
+        recoveries=trainer.recoverer.records,
+        peak_gpu_gb=peak_gb(trainer.device),
+        seconds={part: round(seconds, 3) for part, seconds in trainer.seconds.items()},
+        epochs=len(trainer.history),
+        best_epoch=best_epoch,
+        params=count_parameters(network),
+        gflops=count_gflops(network, trainer.settings.imgsz),
+        gflops_at_640=count_gflops(network),
+        weights_loaded=trainer.weights_loaded,
+        detecting=PredictSettings(min_score=MIN_SCORE, most=max_det, method=trainer.best.method),
+        scores=scores,
+        curves=curves,
+    )
+    write_stored(folder.result_file, result)

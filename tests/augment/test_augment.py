@@ -1,0 +1,176 @@
+import random
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from repro.arrays import offsets_from_counts
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import draw_epoch
+from repro.augment.hsv import augment_hsv
+from repro.augment.pixels import Pixels
+from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, _warp, augment_pixels
+from repro.data.cache import ScaledImages, scaled_images
+from repro.data.export import export
+from repro.devices.cuda_graph import compiled
+from repro.devices.transfer import StaticTensors
+from repro.models.stock import ultralytics_attribute
+from tests.oracle import CPU, batches
+from tests.support import design, make_split
+
+
+@pytest.fixture(scope="module")
+def stock_images(visdrone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("yolo") / "data"
+    export(visdrone, "yolo", folder)
+    return folder / "images" / "train"
+
+
+def stock_sample(dataset, draws, size, monkeypatch):
+    """Run stock's own pipeline, with our draws in place of its random numbers."""
+    (tiles,), (meeting,), (zoom,), (centre,), (colour,), (flip,) = vars(draws).values()
+    scripted = {
+        (size // 2, size * 3 // 2): iter(meeting[::-1]),
+        (0.5, 1.5): iter([zoom]),
+        (0.4, 0.6): iter(centre / size),
+    }
+    partners = iter(tiles[1:])
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            random,
+            "uniform",
+            lambda a, b: next(scripted[a, b]) if (a, b) in scripted else (a + b) / 2,
+        )
+        patch.setattr(random, "randint", lambda a, b: next(partners))
+        patch.setattr(random, "random", lambda: 0.25 if flip else 0.75)
+        patch.setattr(np.random, "uniform", lambda a, b, n: (colour - 1) / [1, 0.7, 0.4])
+        return dataset[tiles[0]]
+
+
+@pytest.mark.parametrize("mosaic", [True, False])
+def test_same_draws_give_stocks_boxes_and_nearly_its_pixels(
+    mosaic, crowded, stock_images, monkeypatch
+):
+    # Hue jitter has changed since 2023, and has its own test below.
+    size, settings = 640, design("hsv_h=0", f"close_mosaic={0 if mosaic else 300}").settings
+    images = crowded(size)
+    dataset = ultralytics_attribute("data.YOLODataset")(
+        img_path=str(stock_images),
+        imgsz=size,
+        cache="ram",
+        hyp=ultralytics_attribute("cfg.get_cfg")(overrides={"hsv_h": 0.0, "mosaic": float(mosaic)}),
+        data={"names": dict(enumerate(images.split.classes)), "channels": 3},
+    )
+    if not mosaic:  # as in 2023; stock now centres an odd-sized image to the half pixel
+        dataset.transforms.insert(0, ultralytics_attribute("data.augment.LetterBox")((size, size)))
+    augmenter, draws = Augmenter(Pixels(images, CPU)), draw_epoch(settings, 96, seed=3, epoch=0)
+    ours = augmenter.batch(draws[:24])
+    assert len(ours.labels.label) > 500
+    for index, pixels in enumerate(ours.images):
+        stock = stock_sample(dataset, draws[index : index + 1], size, monkeypatch)
+        own = ours.labels.image == index
+        boxes = ultralytics_attribute("utils.ops.xywh2xyxy")(stock["bboxes"]) * size
+        expected = np.column_stack([boxes, stock["cls"]])
+        found = np.column_stack([ours.labels.boxes[own], ours.labels.label[own]])
+        assert len(found) == len(expected)
+        if len(found):  # stock sorts the rows of a file in which it finds duplicates
+            assert abs(found[:, None] - expected).max(axis=2).min(axis=0).max() < 1e-3
+        error = (pixels * 255 - stock["img"]).abs()
+        assert error.mean() < 0.5
+        assert (error > 4).float().mean() < 0.001
+
+
+def plain_warp(images, origins, draws, size):
+    """Paste onto a canvas, and let OpenCV resample it."""
+    canvas = np.full((4 * size, 4 * size, 3), 114, np.float32)
+    for image, (left, top) in zip(images, origins + size, strict=True):
+        canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+    (zoom,), (centre,), (flip,) = draws.zoom, draws.centre, draws.flip
+    matrix = np.column_stack([zoom * np.eye(2), centre - zoom * size])
+    inner = canvas[size:-size, size:-size]
+    warped = cv2.warpAffine(inner, matrix, (size, size), borderValue=(114,) * 3)
+    return warped[:, ::-1] if flip else warped
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    mosaic=st.booleans(),
+    resident=st.booleans(),
+    shapes=st.lists(st.tuples(st.integers(1, 64), st.booleans()), min_size=1, max_size=4),
+)
+def test_reading_rows_from_the_tiles_is_pasting_a_canvas(seed, mosaic, resident, shapes):
+    sizes = np.array([(64, short) if wide else (short, 64) for short, wide in shapes])
+    starts = offsets_from_counts(3 * sizes.prod(axis=1))
+    noise = np.random.default_rng(seed).integers(0, 256, starts[-1], np.uint8)
+    pixels = Pixels(ScaledImages(make_split([[]] * len(sizes)), 64, sizes, starts, noise), CPU)
+    if resident:
+        pixels.upload()
+    extreme = design("imgsz=64", "scale_jitter=0.9", "translate=0.6", f"mosaic={mosaic}").settings
+    augmenter, draws = Augmenter(pixels), draw_epoch(extreme, len(sizes), seed, epoch=0)
+    warped = _warp(*augmenter.warp_inputs(draws)).permute(0, 2, 3, 1).numpy()
+    for sample, origins in enumerate(augmenter._origins(draws)):
+        tiles = [pixels[tile].numpy() for tile in draws.tiles[sample]]
+        expected = plain_warp(tiles, origins, draws[sample : sample + 1], 64)
+        assert abs(warped[sample] - expected).max() < 9  # OpenCV 4 places pixels to 1/32
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="on a CPU, inductor needs g++")
+def test_compiled_augmentation_gives_the_eager_pixels(smoke):
+    images = scaled_images(smoke.split("train"), 64, smoke.cache_folder)
+    draws = draw_epoch(design("imgsz=64").settings, 128, seed=0, epoch=0)[:8]
+    pixels, table = Augmenter(Pixels(images, CPU)).warp_inputs(draws)
+    arguments = pixels, WarpTable(*StaticTensors(table, CPU).tensors), torch.channels_last
+    fused = compiled(augment_pixels, INDUCTOR_OPTIONS)(*arguments)
+    assert fused.is_contiguous(memory_format=torch.channels_last)
+    assert 255 * (fused - augment_pixels(*arguments)).abs().mean() < 0.02
+
+
+# Not round numbers, whose products land on whole steps and floor either way by precision alone.
+@pytest.mark.parametrize(
+    "gains", [(1, 1, 1), (1.0149, 1.6931, 0.6071), (0.9851, 0.3137, 1.3971), (1.3971, 1, 1)]
+)
+def test_colour_is_that_of_2023s_lookup_tables_in_opencv(gains):
+    image = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+    image[0], image[1, :, 1:] = image[0, :, :1], image[1, :, :1] // 2  # greys, and pure reds
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * np.array(gains)
+    hsv[..., 0] %= 180
+    expected = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
+
+    planes = torch.from_numpy(image).permute(2, 0, 1)[None].float()
+    found = augment_hsv(planes, torch.tensor([gains]).float())[0].permute(1, 2, 0) * 255
+
+    error = abs(found.numpy() - expected)
+    assert error.mean() < 0.5
+    assert (error > 1.01).mean() < 0.005
+
+
+def test_batches_depend_on_the_seed_and_not_on_threads_or_batch_size(crowded):
+    images, threads = crowded(128), torch.get_num_threads()
+    (whole,) = batches(images, design("imgsz=128", "batch=8").settings, 1)
+    (other_seed,) = batches(images, design("imgsz=128", "batch=8").settings, 1, seed=1)
+    torch.set_num_threads(1)
+    try:
+        halves = batches(images, design("imgsz=128", "batch=4").settings, 2)
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(whole.images, torch.cat([half.images for half in halves]))
+    assert not torch.equal(whole.images, other_seed.images)
+
+
+def test_draws_keep_to_the_recipes_ranges_and_show_every_image_once():
+    draws = draw_epoch(design().settings, 20_000, seed=0, epoch=289)
+    assert sorted(draws.tiles[:, 0]) == list(range(20_000))
+    ranges = [(draws.meeting, 320, 959), (draws.zoom, 0.5, 1.5), (draws.centre, 256, 384)]
+    ranges += [(draws.colour[:, i], 1 - by, 1 + by) for i, by in enumerate((0.015, 0.7, 0.4))]
+    for values, low, high in ranges:
+        assert (values.min(), values.max()) == pytest.approx((low, high), rel=1e-3)
+    assert draws.flip.mean() == pytest.approx(0.5, abs=0.02)
+
+
+def test_mosaic_closes_for_the_last_ten_epochs():
+    tiles = [draw_epoch(design().settings, 4, 0, epoch).tiles.shape[1] for epoch in range(300)]
+    assert tiles == [4] * 290 + [1] * 10

@@ -1,0 +1,35 @@
+"""Stock ultralytics, and real batches to feed to it and to us."""
+
+import torch
+
+from repro.augment.augmenter import Augmenter
+from repro.augment.draws import draw_epoch
+from repro.augment.pixels import Pixels
+from repro.data.cache import scaled_images
+from repro.models.stock import ultralytics_attribute
+from repro.models.stock_names import from_stock
+from tests.support import design
+
+CPU = torch.device("cpu")
+
+
+def stock_network(name="yolov8n.yaml", classes=10):
+    torch.manual_seed(1)
+    network = ultralytics_attribute("nn.tasks.DetectionModel")(name, nc=classes, verbose=False)
+    network.args = ultralytics_attribute("cfg.get_cfg")()
+    return network
+
+
+def copy_weights(stock, ours):
+    ours.load_state_dict(from_stock(stock.state_dict()))
+
+
+def batches(images, settings, count, seed=0):
+    augmenter, size = Augmenter(Pixels(images, CPU)), settings.batch
+    draws = draw_epoch(settings, len(images.split), seed, epoch=0)
+    return [augmenter.batch(draws[size * n : size * (n + 1)]) for n in range(count)]
+
+
+def generated_batch(smoke, imgsz, batch=2):
+    images = scaled_images(smoke.split("train"), imgsz, smoke.cache_folder)
+    return batches(images, design(f"imgsz={imgsz}", f"batch={batch}").settings, 1)[0]
