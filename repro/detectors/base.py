@@ -1,7 +1,7 @@
 """All that the training loop needs to know of a detector."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ class Detector(InferenceModel):
     """A network with its loss. Whatever must survive a resume is in its state dict."""
 
     network: nn.Module  # from images to raw outputs: the part that is counted and exported
+    # Over the images of an update. Ultralytics sums; the others' learning rates are for a mean.
+    reduction: Literal["mean", "sum"] = "mean"
 
     @abstractmethod
     def targets(self, labels: Labels, images: Tensor) -> Any:
@@ -27,7 +29,7 @@ class Detector(InferenceModel):
 
     def loss_weight(self, images: int) -> float:
         """What the loss of a batch of this size is multiplied by, for the gradient."""
-        return 1
+        return images if self.reduction == "sum" else 1
 
 
 class StaticDetector(Detector):

@@ -20,6 +20,7 @@ NMS_IOU = 0.7
 
 class YoloDetector(StaticDetector):
     network: YOLOv8
+    reduction = "sum"
     method = f"multi-label; per-class NMS at IoU {NMS_IOU}; float32"
 
     def __init__(self, design: Design, classes: int, steps: int) -> None:
@@ -68,9 +69,6 @@ class YoloDetector(StaticDetector):
         return {
             name: terms[name] * gain * scale for name, gain in zip(terms, self.gains, strict=True)
         }
-
-    def loss_weight(self, images: int) -> float:
-        return images
 
     def predict(self, images: Tensor, max_det: int, min_score: float) -> list[Tensor]:
         """Every pair of an anchor and a class is a candidate, as in ultralytics' validation."""

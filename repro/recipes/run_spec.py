@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from repro.recipes.choices import is_plugin, reads
 from repro.recipes.design import SECTIONS, Design, LossSpec, assignments
 
 # Raise this when a change of code, or of a default, changes what a run computes.
-REVISION = 1
+REVISION = 2
 
 IMAGENET = "imagenet"
 STOCK_WEIGHTS = re.compile(r"yolov8[nsm]\.pt")
@@ -55,6 +55,25 @@ class RunSpec(Design):
         return assignments(self.model_dump(include=set(SECTIONS)))
 
 
+def _accumulates_a_mean_loss(design: Design) -> bool:
+    had_mean_loss = ("faster-rcnn", "cascade-rcnn", "retinanet", "centernet")
+    batches = round(design.settings.nominal_batch / design.settings.batch)
+    return design.model.detector in had_mean_loss and batches > 1
+
+
+# A revision that changed only some runs says which, and the others keep their ids.
+_CHANGED_BY: dict[int, Callable[[Design], bool]] = {2: _accumulates_a_mean_loss}
+
+
+def revision_of(design: Design) -> int:
+    """The latest revision that changed what this design computes."""
+    return max(
+        revision
+        for revision in range(1, REVISION + 1)
+        if revision not in _CHANGED_BY or _CHANGED_BY[revision](design)
+    )
+
+
 def specify(
     design: Design, data: str, seed: int, recorded_weights: Mapping[str, str] | None = None
 ) -> RunSpec:
@@ -73,7 +92,7 @@ def specify(
         settings=design.settings,
         data=data,
         seed=seed,
-        revision=REVISION,
+        revision=revision_of(design),
         plugins=plugins,
         init_digest=_init_digest(design.settings.init, recorded_weights or {}),
     )

@@ -73,6 +73,10 @@ class Learner:
             if "momentum" in group:
                 group["momentum"] = pace.momentum
         self.scaler.unscale_(self.optimizer)
+        batches_this_epoch = (self.steps - 1) % self.schedule.steps_per_epoch + 1
+        accumulated = min(self.steps_since_update, batches_this_epoch)
+        if self.detector.reduction == "mean" and accumulated > 1:
+            torch._foreach_div_(self._gradients(), accumulated)
         nn.utils.clip_grad_norm_(self._parameters, GRADIENT_CLIP, foreach=True)
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -83,7 +87,10 @@ class Learner:
         torch._foreach_lerp_(self._floats[0], self._floats[1], 1 - decay)
 
     def _zero_gradients(self) -> None:
-        torch._foreach_zero_([p.grad for p in self._parameters if p.grad is not None])
+        torch._foreach_zero_(self._gradients())
+
+    def _gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a resumed run needs. Copy into them to restore."""

@@ -29,7 +29,7 @@ class Schedule:
 
     @property
     def weight_decay(self) -> float:
-        """Scaled to the number of images in an update, since the loss is a sum over them."""
+        """Scaled to the number of images in an update, so that an epoch decays by the same."""
         settings = self.settings
         images = settings.batch * self.at(self.warmup_steps).accumulate
         return settings.weight_decay * images / settings.nominal_batch

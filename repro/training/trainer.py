@@ -21,6 +21,7 @@ from repro.devices.transfer import to_host
 from repro.devices.tuning import memory_format
 from repro.errors import is_out_of_memory
 from repro.inference.predictor import Predictor, batch_pixels
+from repro.plugins.loading import load_plugins
 from repro.progress import notice
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, best_of
@@ -62,6 +63,7 @@ class Trainer:
         self.total_steps = self.schedule.steps_per_epoch * spec.settings.epochs
         if device.type == "cuda":
             release_cache()  # of the run before
+        load_plugins(spec.plugins)  # before seeding, as only the first load runs their files
         torch.manual_seed(spec.seed)
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
         self.weights_loaded = load_weights(detector.network, start) if start else 0.0
