@@ -18,7 +18,6 @@ from repro.report.records import records
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.records import Checkpoint, StepChoice
-from repro.results.store import Store
 from repro.runner.execute import execute, parse_devices
 from repro.runner.plan import plan, register
 from repro.scoring.protocols import known_protocol
@@ -53,7 +52,7 @@ class Study:
         )
         recipes = {self.name: self.recipe}
         jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
-        folders = register(Store(self.home), jobs)
+        folders = register(jobs)
         limit_openmp_spin()
         execute(
             self.home, folders, parse_devices(device), threads=None, step=step, own_process=False
@@ -63,20 +62,20 @@ class Study:
         return _frame(tables_of(self.home, recipes, jobs[0].requests))
 
     def results(
-        self, *, protocol: str | None = None, checkpoint: Checkpoint = "best"
+        self, *, protocol: str | None = None, checkpoint: Checkpoint = "best", earlier: bool = False
     ) -> pd.DataFrame:
         """As `repro report --json`: a line for each row, under each setting that has been run."""
         return _frame(
-            Collector(self.home, known_protocol(protocol), checkpoint).tables([self.name])
+            Collector(self.home, known_protocol(protocol), checkpoint, earlier).tables([self.name])
         )
 
 
 def load(recipe: str | Path, home: str | Path | None = None) -> Study:
     """A recipe by name, alias or path. The workspace is by default that of the command."""
-    (name, found), *others = catalog.find([str(recipe)]).items()
+    (name, loaded), *others = catalog.find([str(recipe)]).items()
     if others:
         raise InputError("load one recipe at a time.")
-    return Study(name, found, Path(home).expanduser().resolve() if home else workspace())
+    return Study(name, loaded, Path(home).expanduser().resolve() if home else workspace())
 
 
 def _frame(tables: list[Table]) -> pd.DataFrame:

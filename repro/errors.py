@@ -47,7 +47,7 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
 
 
-def first_few(names: Sequence[object], most: int = 3) -> str:
+def first_few(names: Sequence[object], limit: int = 3) -> str:
     """List the first few names, and count the rest."""
-    shown = ", ".join(map(str, names[:most]))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+    shown = ", ".join(map(str, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown

@@ -6,30 +6,52 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from repro.errors import InputError, unknown
 from repro.files import decode, write_text
 
 MAX_YAML_BYTES = 1_000_000
+_STORED = "stored"  # the context in which our own files are validated
 
 
-class Strict(BaseModel):
-    """An immutable document that refuses keys it does not know."""
+class Record(BaseModel):
+    """An immutable document that we store. Keys from a later release are kept, and not read."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Strict(Record):
+    """One that people write. An unknown key is refused or, inside a stored record, left out."""
+
+    model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, fields: Any) -> Any:
+    def _refuse_unknown_keys(cls, fields: Any, info: ValidationInfo) -> Any:
         if fields is None:  # a YAML key with nothing under it
             return {}
-        for key in fields if isinstance(fields, dict) else ():
+        if not isinstance(fields, dict):
+            return fields
+        if info.context == _STORED:
+            return {key: value for key, value in fields.items() if key in cls.model_fields}
+        for key in fields:
             if key not in cls.model_fields:
                 context = {"key": key, "message": unknown("key", key, cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "{message}", context)
         return fields
+
+
+class UnknownValueError(InputError):
+    """A stored record is whole, but holds a value that this version of repro does not know."""
 
 
 Document = TypeVar("Document", bound=BaseModel)
@@ -37,7 +59,7 @@ Value = TypeVar("Value")
 
 
 def explain(error: ErrorDetails) -> str:
-    """One validation error in plain words, without its place."""
+    """One validation error in plain words, without its location."""
     if error["type"] == "literal_error":
         return unknown("value", error["input"], re.findall(r"'([^']*)'", error["ctx"]["expected"]))
     if error["type"] == "missing":
@@ -85,10 +107,10 @@ def read_yaml(path: Path, kind: type[Document]) -> Document:
     except ValidationError as errors:
         first = errors.errors()[0]
         keys = [*first["loc"], first.get("ctx", {}).get("key")]
-        place = f"{path}, line {_line_of(text, keys)}"
+        location = f"{path}, line {_line_of(text, keys)}"
         if first["loc"]:
-            place += ", " + ".".join(map(str, first["loc"]))
-        raise InputError(f"{place}: {explain(first)}") from None
+            location += ", " + ".".join(map(str, first["loc"]))
+        raise InputError(f"{location}: {explain(first)}") from None
 
 
 def _line_of(text: str, keys: list[Any]) -> int:
@@ -108,9 +130,9 @@ def read_json(path: Path, adapter: TypeAdapter[Value]) -> Value:
     except ValidationError as errors:
         first = errors.errors()[0]
         steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in first["loc"])
-        place = f"{path}, {''.join(steps).lstrip('.')}" if first["loc"] else path
+        location = f"{path}, {''.join(steps).lstrip('.')}" if first["loc"] else path
         problem = first["msg"] if first["type"] == "json_invalid" else explain(first)
-        raise InputError(f"{place}: {problem}") from None
+        raise InputError(f"{location}: {problem}") from None
 
 
 def read_stored(path: Path, kind: type[Document]) -> Document:
@@ -119,13 +141,19 @@ def read_stored(path: Path, kind: type[Document]) -> Document:
         fields = json.loads(path.read_bytes())
         if fields["format"] > kind.model_fields["format"].default:
             raise InputError(f"{path} was written by a newer release. Upgrade repro to read it.")
-        return kind.model_validate(fields)
+        return kind.model_validate(fields, context=_STORED)
+    except ValidationError as errors:
+        if all(error["type"] != "missing" for error in errors.errors()):
+            first = errors.errors()[0]
+            raise UnknownValueError(
+                f"{path} is from another version of repro, or was edited. "
+                f"{'.'.join(map(str, first['loc']))}: {explain(first)}"
+            ) from None
     except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged. Restore it, or move its folder away to make it afresh."
-        ) from None
+        pass
+    raise InputError(f"{path} is damaged. Restore it, or move its folder away to make it afresh.")
 
 
-def write_stored(path: Path, document: Strict) -> None:
+def write_stored(path: Path, document: Record) -> None:
     """Write a JSON document of ours, atomically."""
     write_text(path, document.model_dump_json(indent=1) + "\n")

@@ -21,7 +21,7 @@ def commands_on(page):
 
 
 @pytest.mark.parametrize(
-    "arguments", [one for page in PAGES for one in commands_on(page)], ids=" ".join
+    "arguments", [command for page in PAGES for command in commands_on(page)], ids=" ".join
 )
 def test_every_documented_command_parses(arguments):
     command, rest = typer.main.get_command(app), arguments

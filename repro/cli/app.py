@@ -42,8 +42,8 @@ for _name, _command in _COMMANDS.items():
 app.add_typer(data.app, name="data")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(version("uav-repro"))
@@ -64,7 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
     limit_openmp_spin()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale with no ✓ must not stop a report
         sys.stdout.reconfigure(errors="replace")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="repro")
     except (InputError, WorkError) as error:
@@ -81,4 +81,4 @@ def main(arguments: list[str] | None = None) -> None:
         notice("Error: out of GPU memory. Free the GPU, or pass --device cpu.", "red")
         sys.exit(1)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)

@@ -17,16 +17,19 @@ def predict(
     run: Run,
     sources: Annotated[list[Path], Argument(help="Images, folders of them, and videos.")],
     out: Annotated[
-        Path | None, Option(help="A new folder. By default, one in predictions/.")
+        Path | None, Option(help="A new folder for the output. Default: one in predictions/.")
     ] = None,
     min_score: Annotated[
-        float, Option(min=0.001, max=0.999, help="The least that is kept.")
+        float,
+        Option(
+            min=0.001, max=0.999, help="Confidence threshold: drop boxes that score under this."
+        ),
     ] = 0.25,
     sliced: Slice = False,
     checkpoint: WhichEpoch = "best",
     device: Device = "auto",
 ) -> None:
-    """Find objects with a finished run. Saves drawn boxes, and predictions.json.
+    """Detect objects with a finished run. Saves images with boxes, and predictions.json.
 
     Example: repro predict 3f2a9c photos/ flight.mp4 --slice
     """
@@ -39,8 +42,8 @@ def predict(
     detect = trained.detect_function(
         folder, checkpoint, one_device(device), sliced, min_score=min_score
     )
-    frames, found = predict_media(detect, classes, media, out)
-    say(f"Found {counted(found, 'object')} in {counted(frames, 'image')}. Wrote {out}")
+    frames, objects = predict_media(detect, classes, media, out)
+    say(f"Found {counted(objects, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
 def export(
@@ -50,8 +53,10 @@ def export(
         Option("--format", help="The model as onnx, or its predictions as visdrone or coco."),
     ],
     out: Annotated[Path, Option(help="A new file; for visdrone, a new folder or .zip.")],
-    dataset: Annotated[str | None, Option(help="To predict on. By default, the run's own.")] = None,
-    split: Annotated[str | None, Option(help="To predict on, such as test-dev.")] = None,
+    dataset: Annotated[
+        str | None, Option(help="The dataset to predict on. Default: the run's.")
+    ] = None,
+    split: Annotated[str | None, Option(help="The split to predict on, such as test-dev.")] = None,
     sliced: Slice = False,
     checkpoint: WhichEpoch = "best",
     device: Device = "auto",
@@ -76,8 +81,8 @@ def export(
     else:
         from repro.scoring import coco_results, text_results
 
-        _, labels = trained.open_split(home, folder, dataset, split)
-        found = trained.predictions(folder, checkpoint, labels, one_device(device), sliced)
+        _, images = trained.open_split(home, folder, dataset, split)
+        detections = trained.predictions(folder, checkpoint, images, one_device(device), sliced)
         write = coco_results.write if form == "coco" else text_results.write_submission
-        write(found, labels, out)
+        write(detections, images, out)
     say(f"Wrote {out}")

@@ -11,7 +11,7 @@ from repro.runner.execute import parse_devices
 from repro.scoring.protocols import PROTOCOLS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
-Device = Annotated[str, Option(help="auto, cpu, or a GPU's number.")]
+Device = Annotated[str, Option(help="The device: auto, cpu, or a GPU's number.")]
 Step = Annotated[
     StepChoice,
     Option(
@@ -19,10 +19,12 @@ Step = Annotated[
         "auto compiles only runs that are long enough to repay it."
     ),
 ]
-Run = Annotated[str, Argument(help="A run's id, the start of it, or its row's name.")]
-WhichEpoch = Annotated[Checkpoint, Option("--checkpoint", help="Which epoch of a run.")]
+Run = Annotated[str, Argument(help="A run's id, its first digits, or its row's name.")]
+WhichEpoch = Annotated[
+    Checkpoint, Option("--checkpoint", help="Use a run's best epoch, or its last.")
+]
 Slice = Annotated[
-    bool, Option("--slice", help="Also look at large images tile by tile, through SAHI.")
+    bool, Option("--slice", help="Sliced inference (SAHI): also predict on full-resolution tiles.")
 ]
 Protocol = Annotated[
     str | None,

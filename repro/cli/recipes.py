@@ -13,41 +13,44 @@ from repro.report.terminal import say, show
 
 
 def list_recipes(
-    recipe: Annotated[str | None, Argument(help="A recipe's name, alias or file.")] = None,
+    wanted: Annotated[
+        str | None, Argument(metavar="[RECIPE]", help="A recipe's name, alias or file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the recipes, or the rows of one.
 
     Example: repro list table6
     """
-    recipes = catalog.find([recipe or "all"])
+    recipes = catalog.find([wanted or "all"])
     if as_json:
         fields = {"title", "aliases", "dataset", "baseline"}
         print_json(
             [
-                {"recipe": name, "rows": list(one.rows)} | one.model_dump(include=fields)
-                for name, one in recipes.items()
+                {"recipe": name, "rows": list(recipe.rows)} | recipe.model_dump(include=fields)
+                for name, recipe in recipes.items()
             ]
         )
-    elif recipe is None:
-        every = recipes.values()
+    elif wanted is None:
         columns = [
             Column("Recipe", list(recipes), text=True),
-            Column("Also", [", ".join(one.aliases) for one in every], text=True),
-            Column("Rows", [str(len(one.rows)) for one in every]),
-            Column("Title", [one.title for one in every], text=True),
+            Column(
+                "Aliases", [", ".join(recipe.aliases) for recipe in recipes.values()], text=True
+            ),
+            Column("Rows", [str(len(recipe.rows)) for recipe in recipes.values()]),
+            Column("Title", [recipe.title for recipe in recipes.values()], text=True),
         ]
         show(Sheet(columns))
         say("`repro list RECIPE` shows its rows.", "dim")
     else:
-        for name, one in recipes.items():
-            say(f"{name}: {one.title}", "bold")
-            say(f"On {one.dataset}. {_described(assignments(one.stated()))}\n")
-            changes = [_described(assignments(row.stated())) for row in one.rows.values()]
+        for name, recipe in recipes.items():
+            say(f"{name}: {recipe.title}", "bold")
+            say(f"On {recipe.dataset}. {_described(assignments(recipe.stated()))}\n")
+            changes = [_described(assignments(row.stated())) for row in recipe.rows.values()]
             show(
                 Sheet(
                     [
-                        Column("Row", list(one.rows), text=True),
+                        Column("Row", list(recipe.rows), text=True),
                         Column("Changes", changes, text=True),
                     ]
                 )

@@ -18,20 +18,34 @@ from repro.workspace import workspace
 
 
 def report(
-    recipes: Annotated[list[str] | None, Argument(help="By default, every table.")] = None,
-    form: Annotated[Format | None, Option("--format", help="By default, for a terminal.")] = None,
-    out: Annotated[Path | None, Option(help="A folder to write to, with plots.")] = None,
+    recipes: Annotated[
+        list[str] | None, Argument(help="Recipes or imported tables. Default: all.")
+    ] = None,
+    form: Annotated[
+        Format | None, Option("--format", help="Output format. Default: for a terminal.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="Write the report and its plots to this folder.")
+    ] = None,
     protocol: Protocol = None,
     checkpoint: WhichEpoch = "best",
     scenes: Annotated[
         bool, Option("--scenes", help="With --out, also draw detections on the data's images.")
+    ] = False,
+    earlier: Annotated[
+        bool,
+        Option(
+            "--earlier",
+            help="Add a labelled row for each earlier version of a row: runs of an earlier "
+            "plug-in source, settings or revision.",
+        ),
     ] = False,
     check: Annotated[
         bool, Option("--check", help="Exit with 1 unless all claims are supported.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Set measured beside claimed, and say which claims hold.
+    """Show measured beside claimed results, and say which claims hold.
 
     Example: repro report table6 --format latex --out paper/tables
     """
@@ -40,7 +54,7 @@ def report(
     if as_json and out is None and form not in (None, "json"):
         raise InputError(f"--json and --format {form} both want standard output. Add --out.")
     home = workspace()
-    tables = Collector(home, known_protocol(protocol), checkpoint).tables(recipes or [])
+    tables = Collector(home, known_protocol(protocol), checkpoint, earlier).tables(recipes or [])
     analyses = [Analysis(table) for table in tables]
     if out is not None:
         notice(f"Wrote {publish(analyses, form or 'markdown', out, home if scenes else None)}")
@@ -53,12 +67,15 @@ def report(
 
 
 def import_folders(
-    folders: Annotated[list[Path], Argument(help="Each holds a results.csv and an args.yaml.")],
-    table: Annotated[str, Option(help="The table to add them to.")] = "imported",
-    row: Annotated[str | None, Option(help="Take them as the seeds of this one row.")] = None,
+    folders: Annotated[
+        list[Path],
+        Argument(help="Ultralytics run folders, each with a results.csv and an args.yaml."),
+    ],
+    table: Annotated[str, Option(help="The table to add the runs to.")] = "imported",
+    row: Annotated[str | None, Option(help="Import the runs as the seeds of this one row.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Take runs that stock ultralytics made into a table. The first is its baseline.
+    """Import ultralytics training logs as a table. The first run is its baseline.
 
     Example: repro import runs/detect/ciou runs/detect/wiou --table my-losses
     """

@@ -27,13 +27,17 @@ def _slurm(help_text: str, **more: Any) -> Any:
 
 
 def run(
-    recipes: Annotated[list[str], Argument(help="Names, aliases, recipe files, or all.")],
+    recipes: Annotated[list[str], Argument(help="Recipes: built-in names, YAML files, or all.")],
     smoke: Annotated[
         bool, Option("--smoke", help="A tiny schedule on generated scenes, with no download.")
     ] = False,
-    dataset: Annotated[str | None, Option(help="In place of the recipe's own.")] = None,
-    rows: Annotated[str | None, Option(help="Only these rows, as in a,b.")] = None,
-    seeds: Annotated[int | None, Option(min=1, help="How many: 3, or 1 with --smoke.")] = None,
+    dataset: Annotated[
+        str | None, Option(help="Train on this dataset, and not the recipe's.")
+    ] = None,
+    rows: Annotated[str | None, Option(help="Train only these rows, as in a,b.")] = None,
+    seeds: Annotated[
+        int | None, Option(min=1, help="Seeds for each row. Default: 3, or 1 with --smoke.")
+    ] = None,
     changes: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
     ] = None,
@@ -41,36 +45,40 @@ def run(
         str,
         Option(help="auto, cpu or a GPU's number. A list, 0,1 or 0,0, starts a worker for each."),
     ] = "auto",
-    threads: Annotated[int | None, Option(min=1, max=1024, help="For each worker.")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, max=1024, help="CPU threads for each worker.")
+    ] = None,
     step: Step = "auto",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan, and estimate its time, disk and GPU memory.")
     ] = False,
     as_json: Json = False,
-    executor: Annotated[Literal["local", "slurm"], Option(help="Where runs go.")] = "local",
-    partition: Annotated[str | None, _slurm("The partition.")] = None,
+    executor: Annotated[
+        Literal["local", "slurm"], Option(help="Train on this machine, or as Slurm jobs.")
+    ] = "local",
+    partition: Annotated[str | None, _slurm("The Slurm partition.")] = None,
     time: Annotated[int, _slurm("Minutes a job may take before it is requeued.", min=1)] = 1440,
-    gpus: Annotated[int, _slurm("For each job: 1, or 0 for CPUs alone.", min=0, max=1)] = 1,
-    cpus: Annotated[int, _slurm("For each job.", min=1)] = 4,
-    memory: Annotated[int | None, _slurm("Gigabytes for each job.", min=1)] = None,
+    gpus: Annotated[int, _slurm("GPUs for each job: 1, or 0 to train on CPUs.", min=0, max=1)] = 1,
+    cpus: Annotated[int, _slurm("CPUs for each job.", min=1)] = 4,
+    memory: Annotated[int | None, _slurm("Memory for each job, in GB.", min=1)] = None,
     sbatch: Annotated[
-        list[str] | None, _slurm("Any other option, as in account=lab.", metavar="KEY=VALUE")
+        list[str] | None, _slurm("Any other sbatch option, as in account=lab.", metavar="KEY=VALUE")
     ] = None,
 ) -> None:
     """Train and score what is missing, and print the table. Repeating it resumes.
 
     Example: repro run table6 --rows baseline,bifpn --set epochs=100
     """
-    home, found, devices = workspace(), catalog.find(recipes), parse_devices(device)
+    home, loaded, devices = workspace(), catalog.find(recipes), parse_devices(device)
     conditions = Conditions(smoke=smoke, changes=parse_assignments(changes or []))
     if executor == "local" and (partition or memory or sbatch):
         raise InputError("--partition, --memory and --sbatch go with --executor slurm.")
-    jobs = plan(home, found, conditions, names(rows), seeds, dataset, data_may_be_missing=dry_run)
+    jobs = plan(home, loaded, conditions, names(rows), seeds, dataset, data_may_be_missing=dry_run)
     if dry_run:
         _show_plan(home, jobs, devices, threads, step, as_json)
         return
 
-    folders = register(Store(home), jobs)
+    folders = register(jobs)
     if waiting := sum(not folder.done for folder in folders):
         notice(f"Runs to train: {waiting} of {len(folders)}.")
     try:
@@ -78,11 +86,11 @@ def run(
             from repro.runner.slurm import Resources, sbatch_options, submit
 
             options = sbatch_options(sbatch or [])
-            cards = 0 if devices == ["cpu"] else gpus
+            job_gpus = 0 if devices == ["cpu"] else gpus
             submit(
                 home,
                 folders,
-                Resources(partition, time, cards, cpus, memory, options),
+                Resources(partition, time, job_gpus, cpus, memory, options),
                 threads,
                 step,
             )
@@ -93,13 +101,13 @@ def run(
         raise typer.Exit(130) from None
 
     if as_json:
-        print_json([_entry(Store(home), job) for job in jobs])
+        print_json([_entry(job) for job in jobs])
     else:
         from repro.report.collect import tables_of
         from repro.report.verdicts import Analysis
 
         requests = [request for job in jobs for request in job.requests]
-        show_report([Analysis(table) for table in tables_of(home, found, requests)], in_full=False)
+        show_report([Analysis(table) for table in tables_of(home, loaded, requests)], in_full=False)
     if unfinished := [folder for folder in folders if not folder.done]:
         causes = "".join(f"\n  {folder.id} {folder.row}: {_cause(folder)}" for folder in unfinished)
         raise WorkError(f"not every run finished. Repeat the command to try these again:{causes}")
@@ -111,10 +119,11 @@ def status(as_json: Json = False) -> None:
     Example: repro status
     """
     store = Store(workspace())
+    copies = {folder: others for folder, *others in store.grouped()}
     folders = sorted(
-        store, key=lambda one: (one.run.requests[-1].recipe, one.row, one.run.spec.seed)
+        copies, key=lambda folder: (folder.run.requests[-1].recipe, folder.row, folder.spec.seed)
     )
-    entries = [_entry(store, Job(one.run.spec, one.run.requests[::-1]), one) for one in folders]
+    entries = [_entry(Job(folder.spec, folder.run.requests[::-1], folder)) for folder in folders]
     if as_json:
         print_json(entries)
     elif entries:
@@ -122,16 +131,23 @@ def status(as_json: Json = False) -> None:
         for folder, entry in zip(folders, entries, strict=True):
             if entry["state"] == "failed":
                 say(f"{folder.id}: {_cause(folder)} See {folder.log_file}", "red")
+            if folder.foreign:
+                say(
+                    f"{folder.id} has keys from another version of repro, and is in no table.",
+                    "yellow",
+                )
+            for copy in copies[folder]:
+                say(f"{copy.id} is the same run as {folder.id}, and is not counted.", "yellow")
     else:
         say(f"There are no runs in {store.home}. Try: repro run table6 --smoke")
 
 
 def remove(
     runs: Annotated[
-        list[str], Argument(help="Ids, starts of ids, or the name of a row with one run.")
+        list[str], Argument(help="Run ids, their first digits, or the name of a row with one run.")
     ],
     weights: Annotated[
-        bool, Option("--weights", help="Only the weights. Scores and predictions stay.")
+        bool, Option("--weights", help="Delete only the weights. Scores and predictions stay.")
     ] = False,
 ) -> None:
     """Delete runs, or just their weights.
@@ -146,12 +162,13 @@ def remove(
         if weights and not folder.done:
             raise InputError(f"run {folder.id} is unfinished, and its weights are all that it has.")
     freed = sum(folder.remove(weights) for folder in folders)
-    what = "the weights of " * weights + ", ".join(folder.id for folder in folders)
+    ids = ", ".join(folder.id for folder in folders)
+    what = f"the weights of {ids}" if weights else ids
     say(f"Removed {what}, which frees {freed / 1e6:,.0f} MB.")
 
 
-def _entry(store: Store, job: Job, folder: RunFolder | None = None) -> dict[str, Any]:
-    folder, request = folder or store[job.spec.id], job.requests[0]
+def _entry(job: Job) -> dict[str, Any]:
+    folder, request = job.folder, job.requests[0]
     state = folder.state()
     return {
         "id": folder.id,
@@ -204,13 +221,12 @@ def _show_plan(
     step: StepChoice,
     as_json: bool,
 ) -> None:
-    store = Store(home)
-    entries = [_entry(store, job) for job in jobs]
+    entries = [_entry(job) for job in jobs]
     if as_json:
         print_json(entries)
         return
     _show_runs(entries)
-    if waiting := [job for job in jobs if not store[job.spec.id].done]:
+    if waiting := [job for job in jobs if not job.folder.done]:
         from repro.runner.estimate import estimate
 
         for line in estimate(home, waiting, workers_for(devices, threads, step)[0]).describe():

@@ -14,12 +14,12 @@ from repro.data.manifest import manifests
 from repro.data.split import Split
 from repro.errors import InputError, unknown
 from repro.files import digest, is_os_junk
-from repro.schema import Strict, read_stored
+from repro.schema import Record, read_stored
 
 INDEX = "dataset.json"
 
 
-class Draw(Strict):
+class Draw(Record):
     """A slice of a split's images, in the shuffled order that a seed gives them."""
 
     seed: int
@@ -27,7 +27,7 @@ class Draw(Strict):
     stop: int | None = None
 
 
-class Packed(Strict):
+class Packed(Record):
     """The user's zip that a source was unpacked from."""
 
     path: str
@@ -41,7 +41,7 @@ class Packed(Strict):
         return cls(path=str(path), stamp=stamp(path, ["."])) if is_zip else None
 
 
-class Source(Strict):
+class Source(Record):
     """Where a split is read from, and how, so that it can be read again."""
 
     path: str  # absolute, or relative to the dataset's folder
@@ -53,7 +53,7 @@ class Source(Strict):
     draws: list[Draw] = Field(default_factory=list)
 
 
-class SplitEntry(Strict):
+class SplitEntry(Record):
     """One converted split."""
 
     source: Source
@@ -64,7 +64,7 @@ class SplitEntry(Strict):
     objects: int
 
 
-class Index(Strict):
+class Index(Record):
     """`dataset.json`. It is written last, so a dataset that has one is complete."""
 
     format: int = 1
@@ -77,7 +77,7 @@ class Index(Strict):
     splits: dict[str, SplitEntry] = Field(default_factory=dict)
 
 
-class DataUsed(Strict):
+class DataUsed(Record):
     """What a run records of its data."""
 
     name: str

@@ -54,13 +54,13 @@ def loaded_piece(reference: str) -> Any:
 
 def blame(plugin: PluginFile, error: Exception, line: int | None = None) -> InputError:
     """An error in the user's terms: at the last line of their files that ran, or else at `line`."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno))
-    path, line = [(plugin.path, line), *(at for at in places if at[0] in plugin.paths)][-1]
-    place = f"{path}, line {line}" if line else path
+        frames.append((error.filename or "", error.lineno))
+    path, line = [(plugin.path, line), *(at for at in frames if at[0] in plugin.paths)][-1]
+    location = f"{path}, line {line}" if line else path
     message = re.sub(rf"{PACKAGE_PREFIX}\w+\.", "", str(error))
-    return InputError(f"{place}: {type(error).__name__}: {message}")
+    return InputError(f"{location}: {type(error).__name__}: {message}")
 
 
 def _top_module(plugin: PluginFile) -> str:

@@ -16,7 +16,7 @@ from repro.recipes.design import (
     merge_changes,
     with_absolute_paths,
 )
-from repro.recipes.recipe import Claimed, Recipe, Row
+from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.schema import read_yaml
 from repro.workspace import BUNDLED
 
@@ -38,17 +38,17 @@ def built_in() -> Recipes:
 
 def find(requests: list[str]) -> Recipes:
     """The recipes that the user means, by their full names. A file is named by its path."""
-    found: Recipes = {}
+    recipes: Recipes = {}
     for request in requests:
         if request == "all":
-            found |= built_in()
+            recipes |= built_in()
         elif name := full_name(request):
-            found[name] = built_in()[name]
+            recipes[name] = built_in()[name]
         elif (path := Path(request).expanduser()).is_file():
-            found[str(path.resolve())] = load(path)
+            recipes[str(path.resolve())] = load(path)
         else:
             raise InputError(_not_found(request))
-    return found
+    return recipes
 
 
 def load(path: Path) -> Recipe:
@@ -63,8 +63,13 @@ def load(path: Path) -> Recipe:
         ("setting", recipe.varies, Settings.model_fields),
     ]
     for kind, names, valid in references:
-        if strays := [name for name in names if name not in valid]:
-            raise InputError(f"{path}: {unknown(kind, strays[0], valid)}")
+        if invalid := [name for name in names if name not in valid]:
+            raise InputError(f"{path}: {unknown(kind, invalid[0], valid)}")
+    for row, smoke in product(recipe.rows, (False, True)):
+        try:
+            recipe.refuse_unread_keys(row, Conditions(smoke=smoke))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
     return recipe
 
 
@@ -108,19 +113,21 @@ def _departures(base: Recipe, merged: Recipe) -> list[str]:
 def _expanded(recipe: Recipe, path: Path) -> Recipe:
     """With its grid as rows, and with the files that it names found from its own folder."""
 
-    def placed(design: Layer) -> Layer:
+    def located(design: Layer) -> Layer:
         return design.model_copy(
             update=dict(merge_changes(with_absolute_paths(design.stated(), path.parent)))
         )
 
     rows = recipe.rows | _grid_rows(recipe, path)
     rows = {
-        name: placed(row).model_copy(update={"smoke": placed(row.smoke)})
+        name: located(row).model_copy(update={"smoke": located(row.smoke)})
         for name, row in rows.items()
     }
-    if strays := [name for name in rows if "," in name or not name.strip() or name != name.strip()]:
-        raise InputError(f"{path}: '{strays[0]}' cannot name a row: --rows could not pick it.")
-    return placed(recipe).model_copy(update={"rows": rows})
+    if invalid := [
+        name for name in rows if "," in name or not name.strip() or name != name.strip()
+    ]:
+        raise InputError(f"{path}: '{invalid[0]}' cannot name a row: --rows could not pick it.")
+    return located(recipe).model_copy(update={"rows": rows})
 
 
 def _grid_rows(recipe: Recipe, path: Path) -> dict[str, Row]:

@@ -159,3 +159,7 @@ def reads(detector: str, key: str) -> bool:
     is_setting = "." not in key
     listed = any(key in family.reads for family in DETECTORS.values())
     return key == "model.detector" or (is_setting and not listed)
+
+
+def takes_backbone(detector: str, backbone: str) -> bool:
+    return backbone in DETECTORS[detector].backbones or is_plugin(backbone)

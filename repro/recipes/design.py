@@ -1,6 +1,6 @@
 """What to train and how: a network, a loss and the training settings. No torch here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -22,11 +22,12 @@ from repro.recipes.choices import (
     SCALES,
     is_plugin,
     reads,
+    takes_backbone,
 )
 from repro.schema import Strict, explain
 
-Share = Annotated[float, Field(ge=0, le=1)]
-Amount = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+NonNegative = Annotated[float, Field(ge=0)]
 
 
 def one_of(choices: Iterable[str], or_plugin: bool = False) -> GetPydanticSchema:
@@ -64,11 +65,10 @@ class ModelSpec(Strict):
     p2: Literal["none", "node", "head", "head-narrow"] = "none"
 
     def resolved(self) -> Self:
-        """The one spelling of this network, so that equal networks share their runs."""
+        """The canonical form of this network, so that equal networks share their runs."""
         keys = {key: value for key, value in self if reads(self.detector, f"model.{key}")}
-        backbones = DETECTORS[self.detector].backbones
-        if self.backbone not in backbones and not is_plugin(self.backbone):
-            keys["backbone"] = backbones[0]
+        if not takes_backbone(self.detector, self.backbone):
+            keys["backbone"] = DETECTORS[self.detector].backbones[0]
         if keys.get("backbone") != "darknet":
             keys.pop("backbone_node", None)
         if "fusion" in keys and self.fusion is None:
@@ -86,10 +86,10 @@ class LossSpec(Strict):
     wiou_alpha: float = Field(1.9, gt=1)
     wiou_delta: float = Field(3.0, gt=0)
     wiou_gamma: float = Field(0.5, gt=0)
-    wiou_momentum: Share | None = None
-    box_gain: Amount = 7.5
-    class_gain: Amount = 0.5
-    dfl_gain: Amount = 1.5
+    wiou_momentum: Fraction | None = None
+    box_gain: NonNegative = 7.5
+    class_gain: NonNegative = 0.5
+    dfl_gain: NonNegative = 1.5
 
     @model_validator(mode="before")
     @classmethod
@@ -97,7 +97,7 @@ class LossSpec(Strict):
         return {"box": fields} if isinstance(fields, str) else fields
 
     def resolved(self) -> Self:
-        """This loss with the constants that it never reads at their defaults."""
+        """The canonical form of this loss: constants that it never reads are at their defaults."""
         readers = {
             "ratio": ("inner-iou", "inner-mpdiou"),
             "wiou_alpha": ("wiou-v3",),
@@ -126,21 +126,21 @@ class Settings(Strict):
     optimizer: Literal["nesterov", "sgd", "adam"] = "nesterov"
     schedule: Literal["linear", "steps"] = "linear"
     lr0: float = Field(0.01, gt=0)
-    lrf: Share = 0.01
+    lrf: Fraction = 0.01
     momentum: float = Field(0.937, gt=0, lt=1)
-    weight_decay: Amount = 0.0005
-    warmup_epochs: Amount = 3.0
+    weight_decay: NonNegative = 0.0005
+    warmup_epochs: NonNegative = 3.0
     warmup_momentum: float = Field(0.8, gt=0, lt=1)
-    warmup_bias_lr: Amount = 0.1
+    warmup_bias_lr: NonNegative = 0.1
 
     mosaic: bool = True
     close_mosaic: int = Field(10, ge=0)
     scale_jitter: float = Field(0.5, ge=0, lt=1)
-    translate: Share = 0.1
-    hsv_h: Share = 0.015
-    hsv_s: Share = 0.7
-    hsv_v: Share = 0.4
-    fliplr: Share = 0.5
+    translate: Fraction = 0.1
+    hsv_h: Fraction = 0.015
+    hsv_s: Fraction = 0.7
+    hsv_v: Fraction = 0.4
+    fliplr: Fraction = 0.5
 
 
 # Section -> key -> value, holding only what somebody stated.
@@ -149,7 +149,7 @@ SECTIONS: dict[str, type[Strict]] = {"model": ModelSpec, "loss": LossSpec, "sett
 
 
 class Design(Strict):
-    """A network, a loss and settings, of which any part may be left to a layer beneath."""
+    """A network, a loss and settings, each of whose keys may be left unstated."""
 
     model: ModelSpec = ModelSpec()
     loss: LossSpec = LossSpec()
@@ -161,7 +161,7 @@ class Design(Strict):
 
 
 def merge_changes(*layers: Changes) -> Design:
-    """Lay changes over the defaults, the last on top."""
+    """Apply changes to the defaults. Later ones win."""
     merged: Changes = {}
     for layer in layers:
         for section, values in layer.items():
@@ -169,21 +169,40 @@ def merge_changes(*layers: Changes) -> Design:
     return Design.model_validate(merged)
 
 
-def with_absolute_paths(changes: Changes, folder: Path) -> Changes:
-    """The changes with the files that they name, plug-ins and weights, found from a folder."""
+def map_paths(changes: Changes, convert: Callable[[str], str]) -> Changes:
+    """The changes with a function applied to each plug-in's file, and to `init`."""
 
-    def anchor(key: str, value: Any) -> Any:
+    def converted(key: str, value: Any) -> Any:
         if is_plugin(value):
             file, _, name = value.rpartition(":")
-            return f"{(folder / Path(file).expanduser()).resolve()}:{name}"
-        if key == "init" and value and (file := folder / Path(value).expanduser()).is_file():
-            return str(file.resolve())
-        return value
+            return f"{convert(file)}:{name}"
+        return convert(value) if key == "init" and value else value
 
     return {
-        section: {key: anchor(key, value) for key, value in values.items()}
+        section: {key: converted(key, value) for key, value in values.items()}
         for section, values in changes.items()
     }
+
+
+def with_absolute_paths(changes: Changes, folder: Path) -> Changes:
+    """The changes with the files that they name found from a folder."""
+
+    def absolute(path: str) -> str:
+        file = folder / Path(path).expanduser()
+        # `init` can also be a name, such as imagenet.
+        return str(file.resolve()) if path.endswith(".py") or file.is_file() else path
+
+    return map_paths(changes, absolute)
+
+
+def unread_keys(detector: str, changes: Changes) -> list[str]:
+    """Those of the changes that a detector family would ignore, as `key=value`."""
+    return [
+        f"{key}={Path(value).name if is_plugin(value) else value}"
+        for key, value in assignments(changes).items()
+        if not reads(detector, key)
+        or (key == "model.backbone" and not takes_backbone(detector, value))
+    ]
 
 
 def assignments(changes: Changes) -> dict[str, Any]:
@@ -197,15 +216,15 @@ def assignments(changes: Changes) -> dict[str, Any]:
 
 def change(name: str, value: Any) -> Changes:
     """One change, validated. Its name is `epochs`, `model.node`, or just `node`."""
-    places = {
+    spellings = {
         spelling: (section, key)
         for section, kind in SECTIONS.items()
         for key in kind.model_fields
         for spelling in (key, f"{section}.{key}")
     } | {"loss": ("loss", "box")}
-    if name not in places:
-        raise InputError(unknown("key", name, (key for key in places if "." not in key)))
-    section, key = places[name]
+    if name not in spellings:
+        raise InputError(unknown("key", name, (key for key in spellings if "." not in key)))
+    section, key = spellings[name]
     try:
         return merge_changes({section: {key: value}}).stated()
     except ValidationError as error:

@@ -1,17 +1,35 @@
 """A recipe: the rows of a table, and what the paper says about them."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from repro.recipes.design import Changes, Design, assignments, merge_changes, one_of
+from repro.errors import InputError
+from repro.recipes.choices import DETECTORS
+from repro.recipes.design import (
+    Changes,
+    Design,
+    assignments,
+    map_paths,
+    merge_changes,
+    one_of,
+    unread_keys,
+)
 from repro.schema import Strict
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 Metric = Literal["ap50", "ap", "precision", "recall"]
-METRIC_TITLES = {"ap50": "AP50", "ap": "AP", "precision": "P", "recall": "R", "gflops": "GFLOPs"}
+METRIC_TITLES = {
+    "ap50": "AP50",
+    "ap": "mAP50-95",
+    "precision": "P",
+    "recall": "R",
+    "gflops": "GFLOPs",
+}
 
 # Just enough for every network to learn something from the generated scenes.
 SMOKE: Changes = {
@@ -45,7 +63,7 @@ class Ordering(Strict):
     says: str
     better: list[str] = Field(min_length=1)
     worse: list[str] = Field(min_length=1)
-    on_average: bool = False  # and not each of them against each
+    on_average: bool = False  # compare the two groups' means, and not every pair of rows
 
 
 class Conditions(Strict):
@@ -53,6 +71,27 @@ class Conditions(Strict):
 
     smoke: bool = False
     changes: Changes = Field(default_factory=dict)
+
+    @field_validator("changes")
+    @classmethod
+    def _validate_changes(cls, changes: Changes, info: ValidationInfo) -> Changes:
+        return Design.model_validate(changes, context=info.context).stated()
+
+    def relative_to(self, home: Path) -> Self:
+        """For storing: a file in the workspace is `./PATH`, so that both can move together."""
+
+        def shorten(path: str) -> str:
+            inside = Path(path).is_relative_to(home)
+            return f"./{Path(path).relative_to(home).as_posix()}" if inside else path
+
+        return self._with_paths(shorten)
+
+    def located_in(self, home: Path) -> Self:
+        """The inverse of `relative_to`."""
+        return self._with_paths(lambda path: str(home / path) if path.startswith("./") else path)
+
+    def _with_paths(self, convert: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"changes": map_paths(self.changes, convert)})
 
 
 class Recipe(Design):
@@ -68,7 +107,7 @@ class Recipe(Design):
     rows: dict[str, Row] = Field(default_factory=dict)
     grid: dict[str, list[str | float]] = Field(default_factory=dict)  # a row for each combination
     ticks: list[str] = Field(default_factory=list)  # an ablation's columns
-    varies: list[str] = Field(default_factory=list)  # settings that each row has its own custom for
+    varies: list[str] = Field(default_factory=list)  # settings in which rows differ by custom
     orderings: list[Ordering] = Field(default_factory=list)
     not_comparable: str | None = None
     assumptions: list[str] = Field(default_factory=list)
@@ -77,31 +116,43 @@ class Recipe(Design):
     departs: SkipJsonSchema[list[str]] = Field(default_factory=list)
 
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
-        """A row in full. What it tests lies on top of everything, even of the user's changes."""
-        conditions, own = conditions or Conditions(), self.rows[row]
+        """A row in full. Precedence: recipe, smoke, `--set`, then the row's own keys.
+
+        Of the row's keys, those in `varies` come before smoke and `--set`, and so give way to them.
+        """
+        conditions = conditions or Conditions()
         return merge_changes(
             self.stated(),
-            own.stated(),
+            self.rows[row].stated(),
             SMOKE if conditions.smoke else {},
-            own.smoke.stated() if conditions.smoke else {},
+            self.rows[row].smoke.stated() if conditions.smoke else {},
             conditions.changes,
             self._tested(row, conditions),
         )
 
     def kept_against(self, row: str, conditions: Conditions) -> list[str]:
         """The `key=value` pairs that a row keeps although the user asked for others."""
-        asked = assignments(
-            merge_changes(SMOKE if conditions.smoke else {}, conditions.changes).stated()
-        )
-        own = assignments(self._tested(row, conditions))
-        return [f"{key}={value}" for key, value in own.items() if asked.get(key, value) != value]
+        requested = merge_changes(SMOKE if conditions.smoke else {}, conditions.changes)
+        asked, tested = assignments(requested.stated()), assignments(self._tested(row, conditions))
+        return [f"{key}={value}" for key, value in tested.items() if asked.get(key, value) != value]
+
+    def refuse_unread_keys(self, row: str, conditions: Conditions) -> None:
+        """A row must not seem to test what its detector family ignores."""
+        detector = self.design(row, conditions).model.detector
+        if unread := unread_keys(detector, self._stated_by(row, conditions)):
+            family = DETECTORS[detector]
+            raise InputError(
+                f"row {row} states {', '.join(unread)}, which {detector} does not read. Take that "
+                f"out of the row. Besides the training settings, {detector} reads "
+                f"{', '.join(family.reads)}; its backbones are {', '.join(family.backbones)}."
+            )
+
+    def _stated_by(self, row: str, conditions: Conditions) -> Changes:
+        smoke = self.rows[row].smoke.stated() if conditions.smoke else {}
+        return merge_changes(self.rows[row].stated(), smoke).stated()
 
     def _tested(self, row: str, conditions: Conditions) -> Changes:
-        own = self.rows[row]
-        stated = merge_changes(
-            own.stated(), own.smoke.stated() if conditions.smoke else {}
-        ).stated()
         return {
             section: {key: value for key, value in values.items() if key not in self.varies}
-            for section, values in stated.items()
+            for section, values in self._stated_by(row, conditions).items()
         }

@@ -11,16 +11,19 @@ from pydantic import Field
 
 from repro.errors import InputError
 from repro.files import digest
+from repro.plugins.identity import code_digest
 from repro.plugins.source import PluginFile, read_plugin
-from repro.recipes.choices import is_plugin, reads
+from repro.recipes.choices import SCALES, is_plugin, reads
 from repro.recipes.design import SECTIONS, Design, LossSpec, assignments
 
 # Raise this when a change of code, or of a default, changes what a run computes.
 REVISION = 2
 
 IMAGENET = "imagenet"
-STOCK_WEIGHTS = re.compile(r"yolov8[nsm]\.pt")
+STOCK_WEIGHTS = tuple(f"yolov8{scale}.pt" for scale in SCALES)
 RUN_ID = re.compile(r"[0-9a-f]{12}")
+
+RecordedFile = PluginFile | str  # a plug-in, or the digest of a file of weights
 
 
 class MissingFileError(InputError):
@@ -33,8 +36,8 @@ class RunSpec(Design):
     data: str
     seed: int
     revision: int
-    # Here a plug-in is named `DIGEST.py:NAME`, after its source.
-    plugins: dict[str, PluginFile] = Field(default_factory=dict)
+    # In `model` and `loss` a plug-in is named `DIGEST.py:NAME`, after its code.
+    plugins: dict[str, PluginFile] = Field(default_factory=dict)  # by `DIGEST.py`
     init_digest: str | None = None  # if `settings.init` is a file
 
     @cached_property
@@ -45,14 +48,22 @@ class RunSpec(Design):
             del content["settings"]["init"]
         return digest(content)
 
-    def with_seed(self, seed: int) -> "RunSpec":
-        return RunSpec(
-            **{key: getattr(self, key) for key in RunSpec.model_fields if key != "seed"}, seed=seed
-        )
+    def replace(self, **changes: Any) -> "RunSpec":
+        """Unlike `model_copy`, this does not keep the cached id."""
+        return RunSpec(**{key: getattr(self, key) for key in RunSpec.model_fields} | changes)
 
     def flat(self) -> dict[str, Any]:
         """The whole design, by the keys that `--set` takes."""
         return assignments(self.model_dump(include=set(SECTIONS)))
+
+    def files(self) -> dict[str, RecordedFile]:
+        """What it records of the user's files, by the path that each had."""
+        weights = {self.settings.init or "": self.init_digest} if self.init_digest else {}
+        return {**weights, **{plugin.path: plugin for plugin in self.plugins.values()}}
+
+    def renamed(self) -> "RunSpec":
+        """With its plug-ins named afresh from their stored source, whichever release named them."""
+        return _with_plugins_named(self, self.plugins.__getitem__) if self.plugins else self
 
 
 def _accumulates_a_mean_loss(design: Design) -> bool:
@@ -75,48 +86,62 @@ def revision_of(design: Design) -> int:
 
 
 def specify(
-    design: Design, data: str, seed: int, recorded_weights: Mapping[str, str] | None = None
+    design: Design, data: str, seed: int, recorded: Mapping[str, RecordedFile] | None = None
 ) -> RunSpec:
-    """The run of a design on the data with this fingerprint."""
+    """The run of a design on the data with this fingerprint.
+
+    `recorded` stands in for files that are gone, by their paths in the design.
+    """
+    recorded = recorded or {}
+
+    def plugin_at(path: str) -> PluginFile:
+        if Path(path).is_file():
+            return read_plugin(Path(path))
+        if isinstance(plugin := recorded.get(path), PluginFile):
+            return plugin
+        raise MissingFileError(f"there is no plug-in file {path}.")
+
     model = design.model.resolved()
-    loss = design.loss.resolved() if reads(model.detector, "loss.box") else LossSpec()
-    plugins: dict[str, PluginFile] = {}
-
-    def by_content(section: Any) -> Any:
-        renamed = {key: _named(name, plugins) for key, name in section if is_plugin(name)}
-        return section.model_copy(update=renamed)
-
-    return RunSpec(
-        model=by_content(model),
-        loss=by_content(loss),
+    spec = RunSpec(
+        model=model,
+        loss=design.loss.resolved() if reads(model.detector, "loss.box") else LossSpec(),
         settings=design.settings,
         data=data,
         seed=seed,
         revision=revision_of(design),
-        plugins=plugins,
-        init_digest=_init_digest(design.settings.init, recorded_weights or {}),
+        init_digest=_init_digest(design.settings.init, recorded),
     )
+    return _with_plugins_named(spec, plugin_at)
 
 
-def _named(reference: str, plugins: dict[str, PluginFile]) -> str:
-    path, _, name = reference.rpartition(":")
-    if not Path(path).is_file():
-        raise MissingFileError(f"there is no plug-in file {path}.")
-    plugin = read_plugin(Path(path))
-    plugins[file := f"{digest(plugin.source)}.py"] = plugin
-    return f"{file}:{name}"
+def names_a_file(init: str) -> bool:
+    return not (init == IMAGENET or init in STOCK_WEIGHTS or RUN_ID.fullmatch(init))
 
 
-def _init_digest(init: str | None, recorded: Mapping[str, str]) -> str | None:
-    if init in (None, IMAGENET) or STOCK_WEIGHTS.fullmatch(init) or RUN_ID.fullmatch(init):
+def _with_plugins_named(spec: RunSpec, plugin_at: Callable[[str], PluginFile]) -> RunSpec:
+    plugins, sections = {}, {}
+    for section_name, section in {"model": spec.model, "loss": spec.loss}.items():
+        references = {}
+        for key, value in section:
+            if is_plugin(value):
+                file, _, name = value.rpartition(":")
+                plugin = plugin_at(file)
+                named = f"{code_digest(plugin, name)}.py"
+                plugins[named], references[key] = plugin, f"{named}:{name}"
+        sections[section_name] = section.model_copy(update=references)
+    return spec.replace(**sections, plugins=plugins) if plugins else spec
+
+
+def _init_digest(init: str | None, recorded: Mapping[str, RecordedFile]) -> str | None:
+    if init is None or not names_a_file(init):
         return None
     if Path(init).is_file():
         return file_digest(Path(init))
-    if init in recorded:
-        return recorded[init]
+    if isinstance(recorded_digest := recorded.get(init), str):
+        return recorded_digest
     raise MissingFileError(
         f"init: there is no file {init}. Give a file of weights, the whole id of a run, "
-        f"{IMAGENET}, or one of yolov8n.pt, yolov8s.pt and yolov8m.pt."
+        f"{IMAGENET}, or one of {', '.join(STOCK_WEIGHTS)}."
     )
 
 

@@ -38,7 +38,7 @@ rows:
 """
 
 _PLUGIN = '''\
-"""Pieces of my own. An edit to this file makes new runs of the rows that use it."""
+"""Pieces of my own. An edit to a piece, or to code that it uses, makes new runs of its rows."""
 
 from torch import nn
 
@@ -46,11 +46,11 @@ from repro.plugins import iou
 
 
 class SpatialGate(nn.Module):
-    """An attention block is built from a width, and keeps the shape of its input."""
+    """An attention block is built from a number of channels, and keeps the shape of its input."""
 
-    def __init__(self, width):
+    def __init__(self, channels):
         super().__init__()
-        self.gate = nn.Conv2d(width, 1, 3, padding=1)
+        self.gate = nn.Conv2d(channels, 1, 3, padding=1)
 
     def forward(self, x):
         return x * self.gate(x).sigmoid()

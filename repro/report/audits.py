@@ -18,7 +18,9 @@ METHOD = (
 def audit_sheets(entries: Entries) -> dict[str, Sheet]:
     """One for each recipe."""
     recipes = dict.fromkeys(entry["recipe"] for entry in entries)
-    return {name: _sheet([one for one in entries if one["recipe"] == name]) for name in recipes}
+    return {
+        name: _sheet([entry for entry in entries if entry["recipe"] == name]) for name in recipes
+    }
 
 
 def method(entries: Entries) -> str:
@@ -30,11 +32,13 @@ def method(entries: Entries) -> str:
 
 def inconsistencies(recipes: Recipes) -> list[str]:
     """Those found by comparing a paper's tables, and those that the recipes record."""
-    found = [
-        str(one) for one in disagreements(built_in() | recipes) if one.figures.keys() & recipes
+    clashes = [
+        str(clash)
+        for clash in disagreements(built_in() | recipes)
+        if clash.figures.keys() & recipes
     ]
     recorded = [note for recipe in recipes.values() for note in recipe.inconsistencies]
-    return list(dict.fromkeys(found + recorded))
+    return list(dict.fromkeys(clashes + recorded))
 
 
 def audit_page(entries: Entries, recipes: Recipes) -> str:

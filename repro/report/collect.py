@@ -1,22 +1,33 @@
 """Gathering the store's runs into tables."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from repro.data.dataset import DataUsed
 from repro.errors import InputError
-from repro.progress import counted, notice
 from repro.recipes import catalog
-from repro.recipes.design import assignments
-from repro.recipes.recipe import Claimed, Conditions, Recipe
-from repro.recipes.run_spec import MissingFileError, specify
-from repro.report.table import Measurement, Table, TableRow
+from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
+from repro.recipes.run_spec import MissingFileError, RunSpec, revision_of, specify
+from repro.report.departures import departures
+from repro.report.finished_runs import FinishedRuns, Seeds, file_name, missing_files
+from repro.report.table import Earlier, Measurement, Table, TableRow
 from repro.results.history import best_of
 from repro.results.imported import ImportedTable, imported_tables
 from repro.results.records import Checkpoint, Request
-from repro.results.store import RunFolder, Store
+from repro.results.store import RunFolder
+
+_ACCURACIES = {"ap50", "ap", "precision", "recall"}
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """The conditions and data under which some runs were asked for."""
+
+    conditions: Conditions
+    data: DataUsed
+    asked: dict[Path, dict[str, list[Seeds]]]  # by recipe and row
 
 
 @dataclass
@@ -26,150 +37,185 @@ class Collector:
     home: Path
     protocol: str | None = None  # by default, each recipe's own
     checkpoint: Checkpoint = "best"
+    show_earlier: bool = False
 
-    def tables(self, requests: list[str]) -> list[Table]:
-        """One table for each setting that a recipe was run under, or else its claims alone."""
+    def tables(self, names: list[str]) -> list[Table]:
+        """Of these recipes and imported tables or, given none, of all."""
         imported = imported_tables(self.home)
-        recipes = catalog.find([name for name in requests if name not in imported])
-        if not requests:
-            recipes = catalog.built_in() | self._recipe_files()
-        tables = [table for name in recipes for table in self._settings_of(name, recipes[name])]
-        wanted = [name for name in imported if name in requests or not requests]
-        return tables + [self._imported(name, imported[name]) for name in wanted]
-
-    def table(self, name: str, recipe: Recipe, conditions: Conditions, data: DataUsed) -> Table:
-        """A recipe under one setting."""
-        protocol = self.protocol or recipe.protocol
-        designs = {row: recipe.design(row, conditions) for row in recipe.rows}
-        one_size = len({design.settings.imgsz for design in designs.values()}) == 1
-        lines = []
-        for row, design in designs.items():
-            spec = specify(design, data.fingerprint, 0, self._recorded_weights)
-            runs = [self._measure(run, protocol, one_size) for run in self._by_design[spec.id]]
-            lines.append(TableRow(row, recipe.rows[row].claimed, spec.flat(), runs))
-        departures = _departures(recipe, conditions, data)
-        return Table(
-            *(name, recipe, lines, protocol, self.checkpoint, data, departures),
-            smoke=conditions.smoke,
-            gflops_size=640 if one_size else None,
-        )
-
-    @cached_property
-    def _finished(self) -> list[RunFolder]:
-        return [folder for folder in Store(self.home) if folder.done]
-
-    @cached_property
-    def _by_design(self) -> dict[str, list[RunFolder]]:
-        """The finished runs in order of seed, under the id that seed 0 would have."""
-        groups = defaultdict(list)
-        for folder in sorted(self._finished, key=lambda folder: folder.run.spec.seed):
-            groups[folder.run.spec.with_seed(0).id].append(folder)
-        return groups
-
-    @cached_property
-    def _recorded_weights(self) -> dict[str, str]:
-        """So that results stay in reports after the file that they started from is gone."""
-        specs = [folder.run.spec for folder in self._finished]
-        return {spec.settings.init or "": spec.init_digest for spec in specs if spec.init_digest}
-
-    @cached_property
-    def _settings(self) -> list[tuple[Request, set[Path]]]:
-        """Each setting that has finished runs, with the recipes that were run under it."""
-        settings: dict[str, tuple[Request, set[Path]]] = {}
-        for request in (one for folder in self._finished for one in folder.run.requests):
-            key = request.model_dump_json(include={"conditions", "data"})
-            settings.setdefault(key, (request, set()))[1].add(self.home / request.recipe)
-        return list(settings.values())
-
-    def _settings_of(self, name: str, recipe: Recipe) -> list[Table]:
-        own = self.home / name
-        never_run = not any(own in recipes for _, recipes in self._settings)
         tables = []
-        for request, recipes in self._settings:
-            try:
-                table = self.table(name, recipe, request.conditions, request.data)
-            except MissingFileError as error:
-                notice(f"Left out a table of {name}: {error}", "yellow")
-                continue
+        for name in names or [*catalog.built_in(), *self._recipe_files(), *imported]:
+            if name in imported:
+                tables.append(self._imported(name, imported[name]))
+            else:
+                tables += self._tables_named(name, asked_for=bool(names))
+        # A recipe may be named twice, as by its alias and by `all`.
+        return list({(table.name, table.run_ids): table for table in tables}.values())
+
+    def table_for(self, name: str, recipe: Recipe, request: Request) -> Table:
+        """A recipe under the setting of one request."""
+        unrun = _Setting(request.conditions.located_in(self.home), request.data, {})
+        return self._table(name, recipe, self._settings.get(_setting_key(request), unrun))
+
+    @cached_property
+    def _finished(self) -> FinishedRuns:
+        return FinishedRuns(self.home)
+
+    @cached_property
+    def _settings(self) -> dict[str, _Setting]:
+        settings: dict[str, _Setting] = {}
+        for seeds in self._finished.all:
+            for request in seeds.requests:
+                if (key := _setting_key(request)) not in settings:
+                    conditions = request.conditions.located_in(self.home)
+                    settings[key] = _Setting(conditions, request.data, {})
+                rows = settings[key].asked.setdefault(self.home / request.recipe, defaultdict(list))
+                if seeds not in rows[request.row]:
+                    rows[request.row].append(seeds)
+        return settings
+
+    def _recipe_files(self) -> list[str]:
+        """The user's own recipes that have been run here."""
+        names = {request.recipe for seeds in self._finished.all for request in seeds.requests}
+        return [str(self.home / name) for name in sorted(names - catalog.built_in().keys())]
+
+    def _tables_named(self, name: str, asked_for: bool) -> list[Table]:
+        try:
+            recipes = catalog.find([name])
+        except InputError as error:
+            path = Path(name).expanduser().resolve()
+            if asked_for and (path.exists() or str(path) not in self._recipe_files()):
+                raise
+            return self._from_stored_specs(path, str(error), unless_moved=not asked_for)
+        return [table for name in recipes for table in self._recipe_tables(name, recipes[name])]
+
+    def _recipe_tables(self, name: str, recipe: Recipe) -> list[Table]:
+        """One table for each setting that a recipe was run under, or else its claims alone."""
+        settings, path = self._settings.values(), self.home / name
+        never_run = not any(path in setting.asked for setting in settings)
+        tables = []
+        for setting in settings:
+            table = self._table(name, recipe, setting)
             # Runs that another recipe made count too, but not a stray row under odd settings.
-            if own in recipes or never_run or not table.departures or table.measured == table.rows:
+            whole = table.measured == table.rows
+            if path in setting.asked or never_run or whole or not table.departures:
                 tables.append(table)
-        distinct: dict[tuple[tuple[str, ...], ...], Table] = {}
-        for table in sorted(
-            tables, key=lambda one: (one.smoke, len(one.departures), one.departures)
-        ):
-            if table.measured:
-                ids = tuple(tuple(run.id for run in line.runs) for line in table.rows)
-                distinct.setdefault(ids, table)
+        tables.sort(key=lambda table: (table.smoke, len(table.departures), table.departures))
+        distinct: dict[object, Table] = {}
+        for table in tables:
+            if any(table.run_ids):
+                distinct.setdefault(table.run_ids, table)
         unrun = [TableRow(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
         claims_alone = Table(name, recipe, unrun, self.protocol or recipe.protocol, self.checkpoint)
         return list(distinct.values()) or [claims_alone]
 
-    def _recipe_files(self) -> catalog.Recipes:
-        """The user's own recipes that have been run here."""
-        names = {request.recipe for folder in self._finished for request in folder.run.requests}
-        recipes: catalog.Recipes = {}
-        for name in sorted(names - catalog.built_in().keys()):
+    def _table(self, name: str, recipe: Recipe, setting: _Setting) -> Table:
+        specs: dict[str, RunSpec | None] = {}
+        gone: set[str] = set()
+        for row in recipe.rows:
+            design = recipe.design(row, setting.conditions)
+            stand_ins = self._finished.stand_ins(design, row)
+            gone.update(map(file_name, missing_files(design)))
             try:
-                recipes |= catalog.find([str(self.home / name)])
-            except InputError as error:
-                notice(f"Left out a recipe that has runs here: {error}", "yellow")
-        return recipes
+                specs[row] = specify(design, setting.data.fingerprint, 0, stand_ins)
+            except MissingFileError:
+                specs[row] = None
+        table = self._table_of_specs(name, recipe, setting, specs)
+        departed = departures(recipe, setting.conditions, setting.data)
+        return replace(table, departures=departed, missing_files=sorted(gone))
+
+    def _from_stored_specs(self, path: Path, problem: str, unless_moved: bool) -> list[Table]:
+        """The runs of a recipe that cannot be read. Each row is as it was last run."""
+        tables = []
+        for setting in self._settings.values():
+            rows = setting.asked.get(path, {})
+            latest = {row: max(rows[row], key=lambda seeds: seeds.finished) for row in rows}
+            if not latest or (unless_moved and self._has_moved(path, [*latest.values()])):
+                continue
+            order = sorted(latest, key=lambda row: latest[row].finished)
+            specs = {
+                row: latest[row].spec.replace(revision=revision_of(latest[row].spec))
+                for row in order
+            }
+            recipe = Recipe(dataset=setting.data.name, rows=dict.fromkeys(order, Row()))
+            table = self._table_of_specs(str(path), recipe, setting, dict(specs))
+            departed = departures(recipe, setting.conditions, setting.data)
+            tables.append(replace(table, departures=departed, recipe_problem=problem))
+        return tables
+
+    def _has_moved(self, path: Path, runs: list[Seeds]) -> bool:
+        """Whether a recipe is gone, and another that is still there has asked for all its runs."""
+        askers = [{self.home / request.recipe for request in seeds.requests} for seeds in runs]
+        return not path.exists() and any(other.is_file() for other in set.intersection(*askers))
+
+    def _table_of_specs(
+        self, name: str, recipe: Recipe, setting: _Setting, specs: dict[str, RunSpec | None]
+    ) -> Table:
+        protocol = self.protocol or recipe.protocol
+        one_size = len({spec.settings.imgsz for spec in specs.values() if spec}) == 1
+        versions = self._finished.versions(specs, setting.asked.get(self.home / name, {}))
+
+        def measure(seeds: Seeds | None) -> list[Measurement]:
+            folders = seeds.folders if seeds else []
+            return [self._measure(folder, protocol, one_size) for folder in folders]
+
+        rows = []
+        for row, spec in specs.items():
+            shown, outdated, hidden = versions[row]
+            earlier = [Earlier(cause, seeds.ids) for seeds, cause in hidden.items()]
+            claimed, design = recipe.rows[row].claimed, spec.flat() if spec else {}
+            rows.append(TableRow(row, claimed, design, measure(shown), outdated, earlier))
+            if self.show_earlier:
+                rows += [
+                    TableRow(
+                        f"{row}@{seeds.ids[0]}", Claimed(), seeds.spec.flat(), measure(seeds), cause
+                    )
+                    for seeds, cause in hidden.items()
+                ]
+        return Table(
+            name,
+            recipe,
+            rows,
+            protocol,
+            self.checkpoint,
+            setting.data,
+            smoke=setting.conditions.smoke,
+            gflops_size=640 if one_size else None,
+        )
 
     def _measure(self, folder: RunFolder, protocol: str, one_size: bool) -> Measurement:
         result = folder.result
         score = result.scores[self.checkpoint][protocol]
-        figures = score.model_dump(include={"ap50", "ap", "precision", "recall"}, exclude_none=True)
+        figures = score.model_dump(include=_ACCURACIES, exclude_none=True)
         figures["params"] = result.params
         figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
         by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
         return Measurement(
-            folder.id, folder.run.spec.seed, figures, lambda: folder.history, by_class, result
+            folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result
         )
 
     def _imported(self, name: str, imported: ImportedTable) -> Table:
-        lines = []
+        rows = []
         for row, runs in imported.rows.items():
             measurements = []
             for run in sorted(runs, key=lambda run: run.seed):
                 epoch = best_of(run.history) if self.checkpoint == "best" else run.history[-1]
-                figures = epoch.model_dump(include={"ap50", "ap", "precision", "recall"})
+                figures = epoch.model_dump(include=_ACCURACIES)
                 measurements.append(Measurement(run.name, run.seed, figures, run.history.copy))
-            lines.append(TableRow(row, Claimed(), runs[0].settings, measurements))
+            rows.append(TableRow(row, Claimed(), runs[0].settings, measurements))
         recipe = Recipe(title="Imported ultralytics runs")
-        return Table(name, recipe, lines, "as logged", self.checkpoint, imported=True)
+        return Table(name, recipe, rows, "as logged", self.checkpoint, imported=True)
 
 
 def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:
     """The tables that one command asked for, under its setting alone."""
-    collector, by_recipe = Collector(home), {home / one.recipe: one for one in requests}
-    asked = {name: by_recipe[home / name] for name in recipes if home / name in by_recipe}
+    collector = Collector(home)
+    by_recipe = {home / request.recipe: request for request in requests}
     return [
-        collector.table(name, recipes[name], one.conditions, one.data)
-        for name, one in asked.items()
+        collector.table_for(name, recipe, by_recipe[home / name])
+        for name, recipe in recipes.items()
+        if home / name in by_recipe
     ]
 
 
-def _departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[str]:
-    """How a setting differs from the one that the recipe's claims are about."""
-    departures = ["smoke run"] if conditions.smoke else []
-    departures += [", ".join(recipe.departs)] if recipe.departs else []
-    if data.name != recipe.dataset:
-        departures.append(f"other data: {data.name}" + (f" ({data.caveat})" if data.caveat else ""))
-    elif data.caveat:
-        departures.append(data.caveat)
-    unchanged = Conditions(smoke=conditions.smoke)
-    before = [assignments(recipe.design(row, unchanged).model_dump()) for row in recipe.rows]
-    after = [assignments(recipe.design(row, conditions).model_dump()) for row in recipe.rows]
-    changed = {
-        key: value
-        for key, value in sorted(assignments(conditions.changes).items())
-        if any(old[key] != new[key] for old, new in zip(before, after, strict=True))
-    }
-    if changed.get("epochs", before[0]["epochs"]) < before[0]["epochs"]:
-        departures.append(f"short schedule: {counted(changed.pop('epochs'), 'epoch')}")
-    if changed:
-        departures.append(
-            ", ".join(f"{key}={Path(str(value)).name}" for key, value in changed.items())
-        )
-    return departures
+def _setting_key(request: Request) -> str:
+    return request.model_dump_json(include={"conditions", "data"})

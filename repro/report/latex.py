@@ -48,24 +48,26 @@ def tabular(sheet: Sheet) -> str:
     lines += [_row([escape(column.title) for column in columns]), r"\midrule"]
     for row in sheet.rows:
         cells = zip(map(escape, row), columns, strict=True)
-        lines.append(_row([cell if one.text else cell.replace("-", "$-$") for cell, one in cells]))
+        lines.append(
+            _row([cell if column.text else cell.replace("-", "$-$") for cell, column in cells])
+        )
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def document(analyses: list[Analysis], figures: list[Figures]) -> str:
     """A whole document, which pdflatex compiles as it is."""
     blocks = [_PREAMBLE]
-    for analysis, own in zip(analyses, figures, strict=True):
+    for analysis, captions in zip(analyses, figures, strict=True):
         table = analysis.table
         blocks.append(rf"\section*{{{escape(notes.heading(table))}}}")
         blocks += [rf"\textbf{{{escape(warning)}}}" for warning in notes.warnings(table)]
         blocks += [f"\\fitted{{%\n{tabular(sheet)}}}" for sheet in sheets(analysis)]
         paragraphs = [escape(" ".join(notes.method(analysis)))]
         paragraphs += [
-            rf"\emph{{{title}:}} {escape(' '.join(of))}" for title, of in notes.context(table)
+            rf"\emph{{{title}:}} {escape(' '.join(items))}" for title, items in notes.context(table)
         ]
         blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
-        blocks += [rf"\includegraphics[width=0.8\linewidth]{{{file}}}" for file in own]
+        blocks += [rf"\includegraphics[width=0.8\linewidth]{{{file}}}" for file in captions]
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 
 

@@ -31,13 +31,13 @@ def page(analyses: list[Analysis], figures: list[Figures]) -> str:
     blocks = ["# Measured beside claimed"]
     if len(analyses) > 1:
         blocks.append("\n".join(_index_entry(*pair) for pair in enumerate(analyses, 1)))
-    for number, (analysis, own) in enumerate(zip(analyses, figures, strict=True), 1):
+    for number, (analysis, captions) in enumerate(zip(analyses, figures, strict=True), 1):
         table = analysis.table
         blocks += [f'<a id="table-{number}"></a>', f"## {escape(notes.heading(table))}"]
         blocks += [f"**{escape(warning)}**" for warning in notes.warnings(table)]
         blocks += map(grid, sheets(analysis))
         blocks.append(bullets(notes.method(analysis)))
-        blocks += [f"![{escape(caption)}]({file})" for file, caption in own.items()]
+        blocks += [f"![{escape(caption)}]({file})" for file, caption in captions.items()]
         blocks += [f"{title}:\n\n{bullets(items)}" for title, items in notes.context(table)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

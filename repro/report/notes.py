@@ -17,23 +17,50 @@ def heading(table: Table) -> str:
 
 def warnings(table: Table) -> list[str]:
     """What must be seen before any figure is."""
-    found = []
+    notes = []
     about = "the paper" if table.recipe.paper else "real accuracy"
     if table.imported:
-        found.append("Imported: these figures were logged by ultralytics, and not measured here.")
-    elif not table.measured:
-        found.append("Not run.")
+        notes.append("Imported: these figures were logged by ultralytics, and not measured here.")
+    elif not any(table.run_ids):
+        notes.append("Not run.")
     elif table.smoke:
-        found.append(
+        notes.append(
             f"Smoke run: it shows that the pipeline works, and is no evidence about {about}."
         )
     if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
-        found.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
-    for line in table.measured:
-        if causes := confounds(table, line):
-            rows = f"{line.name} is not comparable with {table.baseline.name}"
-            found.append(f"{rows}: {', '.join(causes)}.")
-    return found
+        notes.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
+    notes += _outdated(table)
+    for row in table.measured:
+        if causes := confounds(table, row):
+            subject = f"{row.name} is not comparable with {table.baseline.name}"
+            notes.append(f"{subject}: {', '.join(causes)}.")
+    return notes
+
+
+def _outdated(table: Table) -> list[str]:
+    """How the stored runs differ from what the recipe and its files say today."""
+    notes = []
+    if table.recipe_problem:
+        notes.append(
+            f"The recipe cannot be read, so each row is as it was last run, with no claims: "
+            f"{table.recipe_problem}"
+        )
+    if table.missing_files:
+        notes.append(
+            f"Not found: {', '.join(table.missing_files)}. Rows are matched by the copy or digest "
+            "that their runs stored."
+        )
+    shown = {run.id for run in table.runs}
+    for row in table.rows:
+        if row.outdated:
+            notes.append(f"{row.name} is outdated: it was trained with {row.outdated}.")
+        for cause, ids in row.earlier:
+            if not shown.issuperset(ids):
+                notes.append(
+                    f"Not shown: {counted(len(ids), 'finished run')} of {row.name}, trained with "
+                    f"{cause}. See `repro report --earlier`."
+                )
+    return notes
 
 
 def method(analysis: Analysis) -> list[str]:
@@ -47,9 +74,9 @@ def method(analysis: Analysis) -> list[str]:
     }[table.checkpoint]
     seeds = ", ".join(map(str, sorted({run.seed for run in table.runs})))
     notes = [*_scoring(table), f"{epoch} Seeds: {seeds}."]
-    if any(line.spread("ap50") is not None for line in table.rows):
+    if any(row.spread("ap50") is not None for row in table.rows):
         notes[-1] += " ± is the standard deviation over seeds."
-    if any((gain := analysis.gain(line)) and gain.interval for line in analysis.others):
+    if any((gain := analysis.gain(row)) and gain.interval for row in analysis.others):
         intervals = (
             f"Their 95% intervals hold together for all {analysis.comparisons} comparisons"
             if analysis.comparisons > 1
@@ -65,11 +92,11 @@ def method(analysis: Analysis) -> list[str]:
 def context(table: Table) -> list[tuple[str, list[str]]]:
     """What the recipe says of its paper, under headings."""
     recipe = table.recipe
-    found = [str(one) for one in _built_in_disagreements() if table.name in one.figures]
+    clashes = [str(clash) for clash in _built_in_disagreements() if table.name in clash.figures]
     sections = {
         "Claims are from": [f"{recipe.paper}."] if recipe.paper else [],
         "Assumptions": recipe.assumptions,
-        "Inconsistencies in the paper": found + recipe.inconsistencies,
+        "Inconsistencies in the paper": clashes + recipe.inconsistencies,
     }
     return [(title, items) for title, items in sections.items() if items]
 
@@ -86,16 +113,17 @@ def _scoring(table: Table) -> list[str]:
         run.result.scores[table.checkpoint][table.protocol] for run in table.runs if run.result
     ]
     capped = max(score.images_at_cap for score in scores)
+    reaching = f"Up to {counted(capped, 'image')}" if capped else "No image"
     caveat = f" ({data.caveat})" if data.caveat else ""
     notes = [
         f"Trained on {data.train_images:,} images of {data.name}{caveat}. Scored on {data.val} "
-        f"({data.val_images:,} images) under {table.protocol}, in percent. Its cap of "
-        f"{scores[0].cap} was reached by {f'up to {capped:,} images' if capped else 'no image'}."
+        f"({data.val_images:,} images) under {table.protocol}, in percent. "
+        f"{reaching} reached the limit of {scores[0].cap} detections."
     ]
     thresholds = [score.threshold for score in scores if score.threshold is not None]
     if thresholds and "precision" in table.metrics:
         notes.append(
-            "P and R are read at each run's score threshold of best F1: "
+            "Precision and recall are at each run's confidence threshold of best F1: "
             f"{min(thresholds):.2f} to {max(thresholds):.2f}."
         )
     if table.recipe.not_comparable:
@@ -105,10 +133,10 @@ def _scoring(table: Table) -> list[str]:
 
 def _machines(table: Table) -> list[str]:
     used = {
-        f"{place.hardware} ({place.precision}, torch {place.libraries['torch']})"
+        f"{environment.hardware} ({environment.precision}, torch {environment.libraries['torch']})"
         for run in table.runs
         if run.result
-        for place in run.result.environments
+        for environment in run.result.environments
     }
     size = f"{table.gflops_size} pixels" if table.gflops_size else "each row's input size"
     return [f"Trained on {', '.join(sorted(used))}. GFLOPs are unfused, at {size}."] if used else []
@@ -126,14 +154,12 @@ def _overflows(table: Table) -> list[str]:
 
 def _starts(table: Table) -> list[str]:
     loaded = {
-        line.name: result.weights_loaded
-        for line in table.measured
-        if (result := line.runs[0].result)
+        row.name: result.weights_loaded for row in table.measured if (result := row.runs[0].result)
     }
     if not any(loaded.values()):
         return []
     shares = (
-        f"{row} {f'{share:.0%}' if share else 'from scratch'}" for row, share in loaded.items()
+        f"{name} {f'{share:.0%}' if share else 'from scratch'}" for name, share in loaded.items()
     )
     unequal = "The rows do not start equally. " if len(set(loaded.values())) > 1 else ""
     return [f"{unequal}Share of weights that were pretrained: {', '.join(shares)}."]

@@ -24,7 +24,7 @@ _SPARSE: dict[str, Any] = {"markevery": 0.2, "markersize": 4, "linewidth": 1.2}
 def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     """Draw what the table has figures for, to files named `stem`-*."""
     table, figures = analysis.table, {}
-    setting = "; ".join(["imported"] * table.imported + table.departures[:2])
+    setting = "imported" if table.imported else "; ".join(table.departures[:2])
     subject = f"{table.short_name} ({setting})" if setting else table.short_name
 
     def add(name: str, caption: str, draw: Callable[[Axes], None], names: float = 0) -> None:
@@ -34,7 +34,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
         figures[path.name] = caption
 
     if any(map(analysis.gain, analysis.others)):
-        add("gains", f"AP50 gain over {table.baseline.name}", partial(_gains, analysis))
+        add("gains", f"AP50 gain over {table.baseline.label}", partial(_gains, analysis))
     if len(table.measured) > 1 and not table.imported:
         add("cost", "Accuracy against cost", partial(_cost, table))
     if len(classes := _class_names(table)) > 1:
@@ -56,41 +56,41 @@ def draw_precision_curves(curves: dict[str, Array], subject: str, path: Path) ->
     """Of one set of detections, by class."""
     with plot(path, f"Precision and recall at IoU 0.5\n{subject}", _height(len(curves))) as axes:
         _draw_curves(
-            axes, {name: (curves[name], look(n)) for n, name in enumerate(curves)}, "Precision"
+            axes,
+            {name: (curves[name], look(index)) for index, name in enumerate(curves)},
+            "Precision",
         )
 
 
 def _series(table: Table) -> list[tuple[TableRow, dict[str, Any]]]:
     """A row looks the same in every plot."""
-    return [(line, look(index)) for index, line in enumerate(table.rows) if line.runs]
+    return [(row, look(index)) for index, row in enumerate(table.rows) if row.runs]
 
 
 def _gains(analysis: Analysis, axes: Axes) -> None:
-    gains = [(line, gain) for line in analysis.others if (gain := analysis.gain(line))]
+    gains = [(row, gain) for row in analysis.others if (gain := analysis.gain(row))]
     entries: dict[str, object] = {}
     axes.axvline(0, color="black", linewidth=0.8)
-    for place, (line, gain) in enumerate(gains):
+    for index, (row, gain) in enumerate(gains):
         label = "measured, with\n95% interval" if gain.interval else "measured,\none seed"
         colour = COLOURS[1] if gain.interval else COLOURS[6]
         entries[label] = axes.errorbar(
-            gain.estimate, place, xerr=gain.margin, fmt="o", color=colour, capsize=3
+            gain.estimate, index, xerr=gain.margin, fmt="o", color=colour, capsize=3
         )
-        if (claimed := analysis.claimed_gain(line)) is not None:
+        if (claimed := analysis.claimed_gain(row)) is not None:
             (entries["claimed"],) = axes.plot(
-                claimed, place, "D", color=COLOURS[2], fillstyle="none", markersize=8
+                claimed, index, "D", color=COLOURS[2], fillstyle="none", markersize=8
             )
-    axes.set_yticks(range(len(gains)), [line.name for line, _ in gains])
+    axes.set_yticks(range(len(gains)), [row.label for row, _ in gains])
     axes.set(xlabel="Points of AP50", ylim=(len(gains) - 0.5, -0.5))
     legend(axes, entries)
 
 
 def _cost(table: Table, axes: Axes) -> None:
     entries = {}
-    for line, style in _series(table):
-        x, y = line.mean("gflops") or 0, line.mean("ap50") or 0
-        entries[line.name] = axes.errorbar(
-            x, y, line.spread("ap50"), capsize=2, **style | _UNJOINED
-        )
+    for row, style in _series(table):
+        x, y = row.mean("gflops") or 0, row.mean("ap50") or 0
+        entries[row.label] = axes.errorbar(x, y, row.spread("ap50"), capsize=2, **style | _UNJOINED)
     axes.set(xlabel="GFLOPs", ylabel="AP50 (mean and standard deviation)")
     legend(axes, entries)
 
@@ -101,30 +101,30 @@ def _class_names(table: Table) -> list[str]:
 
 def _classes(table: Table, axes: Axes) -> None:
     names, series, entries = _class_names(table), _series(table), {}
-    for place, (line, style) in enumerate(series):
-        rows = np.arange(len(names)) + 0.7 * ((place + 0.5) / len(series) - 0.5)
-        means = [np.mean(line.of_class(name) or np.nan) for name in names]
-        (entries[line.name],) = axes.plot(means, rows, markersize=5, **style | _UNJOINED)
+    for index, (row, style) in enumerate(series):
+        heights = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(series) - 0.5)
+        means = [np.mean(row.of_class(name) or np.nan) for name in names]
+        (entries[row.label],) = axes.plot(means, heights, markersize=5, **style | _UNJOINED)
     axes.set_yticks(range(len(names)), names)
     axes.grid(False, axis="y")
-    for row in range(0, len(names), 2):
-        axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
+    for band in range(0, len(names), 2):
+        axes.axhspan(band - 0.5, band + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
     axes.set(xlabel="AP50", ylim=(len(names) - 0.5, -0.5))
     legend(axes, entries)
 
 
 def _learning(table: Table, axes: Axes) -> None:
     entries = {}
-    for line, style in _series(table):
-        if not (longest := max(len(run.history()) for run in line.runs)):
+    for row, style in _series(table):
+        if not (longest := max(len(run.history()) for run in row.runs)):
             continue
-        ap50 = np.full((len(line.runs), longest), np.nan)  # seeds can stop at different epochs
-        for own, run in zip(ap50, line.runs, strict=True):
-            own[: len(run.history())] = [epoch.ap50 for epoch in run.history()]
+        ap50 = np.full((len(row.runs), longest), np.nan)  # seeds can stop at different epochs
+        for by_epoch, run in zip(ap50, row.runs, strict=True):
+            by_epoch[: len(run.history())] = [epoch.ap50 for epoch in run.history()]
         epochs = np.arange(1, longest + 1)
         band = np.nanmin(ap50, axis=0), np.nanmax(ap50, axis=0)
         axes.fill_between(epochs, *band, color=style["color"], alpha=0.12, linewidth=0)
-        (entries[line.name],) = axes.plot(epochs, np.nanmean(ap50, axis=0), **style | _SPARSE)
+        (entries[row.label],) = axes.plot(epochs, np.nanmean(ap50, axis=0), **style | _SPARSE)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Epoch", ylabel=f"AP50 ({'as logged' if table.imported else DEFAULT_PROTOCOL})")
     legend(axes, entries)
@@ -132,20 +132,20 @@ def _learning(table: Table, axes: Axes) -> None:
 
 def _swept_key(table: Table) -> str | None:
     """The one number in which the measured rows differ, if that is all that they differ in."""
-    designs = [line.design for line in table.measured]
-    if len(designs) < 3 or table.imported:
+    designs = [row.design for row in table.measured]
+    if len(designs) < 3 or table.imported or any(row.outdated for row in table.rows):
         return None
-    keys = [key for key in designs[0] if any(one[key] != designs[0][key] for one in designs)]
-    numeric = len(keys) == 1 and all(type(one[keys[0]]) in (int, float) for one in designs)
+    keys = [key for key in designs[0] if len({design[key] for design in designs}) > 1]
+    numeric = len(keys) == 1 and all(type(design[keys[0]]) in (int, float) for design in designs)
     return keys[0] if numeric else None
 
 
 def _sweep(table: Table, axes: Axes) -> None:
     key = _swept_key(table) or ""
-    lines = sorted(table.measured, key=lambda line: line.design[key])
-    values = [line.design[key] for line in lines]
-    (mean,) = axes.plot(values, [line.mean("ap50") or 0 for line in lines], "s-", color=COLOURS[1])
-    points = [(line.design[key], run.figures["ap50"]) for line in lines for run in line.runs]
+    rows = sorted(table.measured, key=lambda row: row.design[key])
+    values = [row.design[key] for row in rows]
+    (mean,) = axes.plot(values, [row.mean("ap50") or 0 for row in rows], "s-", color=COLOURS[1])
+    points = [(row.design[key], run.figures["ap50"]) for row in rows for run in row.runs]
     (seeds,) = axes.plot(*zip(*points, strict=True), ".", color=COLOURS[7])
     axes.set(xlabel=key, ylabel="AP50")
     legend(axes, {"mean": mean, "each seed": seeds})
@@ -153,11 +153,11 @@ def _sweep(table: Table, axes: Axes) -> None:
 
 def _precision(table: Table, axes: Axes) -> None:
     curves = {}
-    for line, style in _series(table):
+    for row, style in _series(table):
         seeds = [
-            run.result.curves[table.checkpoint][table.protocol] for run in line.runs if run.result
+            run.result.curves[table.checkpoint][table.protocol] for run in row.runs if run.result
         ]
-        curves[line.name] = np.mean(seeds, axis=0), style
+        curves[row.name] = np.mean(seeds, axis=0), style
     _draw_curves(axes, curves, f"Precision ({table.protocol})")
 
 

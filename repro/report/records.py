@@ -13,7 +13,7 @@ from repro.report.verdicts import Analysis
 
 def records(analyses: list[Analysis]) -> list[dict[str, Any]]:
     """What was not run, or not claimed, is None."""
-    return [_record(analysis, line) for analysis in analyses for line in analysis.table.rows]
+    return [_record(analysis, row) for analysis in analyses for row in analysis.table.rows]
 
 
 def as_json(analyses: list[Analysis]) -> str:
@@ -21,7 +21,9 @@ def as_json(analyses: list[Analysis]) -> str:
 
 
 def as_csv(analyses: list[Analysis]) -> str:
-    rows = [{key: _cell(value) for key, value in _flat(one).items()} for one in records(analyses)]
+    rows = [
+        {key: _cell(value) for key, value in _flat(record).items()} for record in records(analyses)
+    ]
     text = io.StringIO()
     writer = csv.DictWriter(
         text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n"
@@ -31,21 +33,24 @@ def as_csv(analyses: list[Analysis]) -> str:
     return text.getvalue()
 
 
-def _record(analysis: Analysis, line: TableRow) -> dict[str, Any]:
+def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
     table, data = analysis.table, analysis.table.data
-    gain = None if line is table.baseline else analysis.gain(line)
-    low, high = (gain and gain.interval) or (None, None)
-    findings = [finding for finding in analysis.findings if line.name in finding.rows]
-    classes = dict.fromkeys(name for run in line.runs for name in run.class_ap50)
+    gain = None if row is table.baseline else analysis.gain(row)
+    low, high = gain.interval if gain and gain.interval else (None, None)
+    findings = [finding for finding in analysis.findings if row.name in finding.rows]
+    by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
+    caveats = [data.caveat] if data and data.caveat else []
+    if row.outdated:
+        caveats.append(f"outdated: trained with {row.outdated}")
     return {
         "recipe": table.name,
-        "row": line.name,
-        "seeds": len(line.runs),
-        **{metric: line.mean(metric) for metric in METRIC_TITLES},
-        "params": line.runs[0].figures.get("params") if line.runs else None,
-        "ap50_sd": line.spread("ap50"),
-        "ap_sd": line.spread("ap"),
-        **{f"claimed_{metric}": getattr(line.claimed, metric) for metric in METRIC_TITLES},
+        "row": row.name,
+        "seeds": len(row.runs),
+        **{metric: row.mean(metric) for metric in METRIC_TITLES},
+        "params": row.runs[0].figures.get("params") if row.runs else None,
+        "ap50_sd": row.spread("ap50"),
+        "ap_sd": row.spread("ap"),
+        **{f"claimed_{metric}": getattr(row.claimed, metric) for metric in METRIC_TITLES},
         "baseline": table.baseline.name,
         "gain": gain and gain.estimate,
         "gain_low": low,
@@ -53,18 +58,21 @@ def _record(analysis: Analysis, line: TableRow) -> dict[str, Any]:
         "verdict": findings[0].verdict if findings else None,
         "dataset": data and data.name,
         "split": data and data.val,
-        "caveat": data and data.caveat,
+        "caveat": "; ".join(caveats) or None,
+        "outdated": row.outdated,
         "protocol": table.protocol,
         "checkpoint": table.checkpoint,
         "smoke": table.smoke,
         "imported": table.imported,
         "departures": table.departures,
-        "confounds": confounds(table, line),
-        "runs": [run.id for run in line.runs],
-        "class_ap50": {name: sum(own := line.of_class(name)) / len(own) for name in classes},
-        "claimed_class_ap50": line.claimed.class_ap50,
+        "confounds": confounds(table, row),
+        "runs": [run.id for run in row.runs],
+        "earlier_runs": [run for version in row.earlier for run in version.ids],
+        "class_ap50": {name: sum(ap50s) / len(ap50s) for name, ap50s in by_class.items()},
+        "claimed_class_ap50": row.claimed.class_ap50,
         "claims": [
-            {"claim": one.claim, "verdict": one.verdict, "reason": one.reason} for one in findings
+            {"claim": finding.claim, "verdict": finding.verdict, "reason": finding.reason}
+            for finding in findings
         ],
     }
 

@@ -22,7 +22,7 @@ _SIDE = 960
 
 def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     """Needs the dataset, and the predictions of each row's first seed."""
-    rivals = [line for line in table.measured if line is not table.baseline]
+    rivals = [row for row in table.measured if row is not table.baseline]
     if table.data is None or not table.baseline.runs or not rivals:
         return {}
     dataset = open_dataset(home, table.data.name)
@@ -31,16 +31,16 @@ def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     split = dataset.split(table.data.val)
     counts = np.bincount(split.image[split.kind == Kind.OBJECT], minlength=len(split))
     scenes = counts.argmax(), np.where(counts, counts, counts.max() + 1).argmin()
-    lines = table.baseline, max(rivals, key=lambda line: line.mean("ap50") or 0)
-    found = {line.name: _confident(home, table, line, split) for line in lines}
-    panels = [_panel(split, int(scene), name, found[name]) for scene in scenes for name in found]
+    rows = table.baseline, max(rivals, key=lambda row: row.mean("ap50") or 0)
+    shown = {row.label: _confident(home, table, row, split) for row in rows}
+    panels = [_panel(split, int(scene), name, shown[name]) for scene in scenes for name in shown]
     path = stem.with_name(f"scenes-{stem.name}.jpg")
     draw.save_image(path, draw.tiled(panels, columns=2))
-    return {path.name: "Hits, misses and false alarms on the densest and the sparsest scene"}
+    return {path.name: "Detections and misses on the densest and the sparsest scene"}
 
 
-def _confident(home: Path, table: Table, line: TableRow, split: Split) -> Detections:
-    folder = Store(home)[line.runs[0].id]
+def _confident(home: Path, table: Table, row: TableRow, split: Split) -> Detections:
+    folder = Store(home)[row.runs[0].id]
     file = folder.predictions_file(table.checkpoint, split.fingerprint)
     if not file.exists():
         raise InputError(f"--scenes: the predictions of run {folder.id} are not in this workspace.")
@@ -50,16 +50,16 @@ def _confident(home: Path, table: Table, line: TableRow, split: Split) -> Detect
 
 
 def _panel(split: Split, scene: int, name: str, detections: Detections) -> Array:
-    found = detections[detections.image == scene]
-    rows = (split.image == scene) & (split.kind == Kind.OBJECT)
-    objects = Boxes(split.label[rows], split.boxes[rows])
-    partner = match_boxes(
-        Boxes(found.label, found.boxes), objects, PROTOCOLS[DEFAULT_PROTOCOL].matching
+    in_scene = detections[detections.image == scene]
+    is_gt = (split.image == scene) & (split.kind == Kind.OBJECT)
+    gt = Boxes(split.label[is_gt], split.boxes[is_gt])
+    matched_gt = match_boxes(
+        Boxes(in_scene.label, in_scene.boxes), gt, PROTOCOLS[DEFAULT_PROTOCOL].matching
     )[0]
     marks = {
-        "hits": (found.boxes[partner >= 0], draw.BLUE),
-        "misses": (np.delete(objects.boxes, partner[partner >= 0], axis=0), draw.YELLOW),
-        "false alarms (crossed)": (found.boxes[partner < 0], draw.VERMILION),
+        "true positives": (in_scene.boxes[matched_gt >= 0], draw.BLUE),
+        "missed": (np.delete(gt.boxes, matched_gt[matched_gt >= 0], axis=0), draw.YELLOW),
+        "false positives (crossed)": (in_scene.boxes[matched_gt < 0], draw.VERMILION),
     }
     image, gain = draw.fitted(read_image(split.path(scene)), _SIDE)
     for kind, (boxes, colour) in marks.items():

@@ -7,8 +7,9 @@ from statistics import fmean, stdev
 from repro.recipes.recipe import METRIC_TITLES
 from repro.report.confounds import confounds
 from repro.report.layout import Column, Sheet
+from repro.report.statistics import Difference
 from repro.report.table import Table, TableRow
-from repro.report.verdicts import Analysis, Finding
+from repro.report.verdicts import Analysis
 
 TICK = "✓"
 
@@ -22,15 +23,16 @@ def sheets(analysis: Analysis) -> list[Sheet]:
 
 def _main(table: Table) -> list[Column]:
     def each(cell: Callable[[TableRow], str]) -> list[str]:
-        return [cell(line) for line in table.rows]
+        return [cell(row) for row in table.rows]
 
-    def ticked(tick: str, line: TableRow) -> str:
-        return TICK * (tick in table.recipe.rows[line.name].ticked)
+    def ticked(tick: str, row: TableRow) -> str:
+        stated = table.recipe.rows.get(row.name)  # an earlier version of a row has no entry
+        return TICK if stated and tick in stated.ticked else ""
 
     def compared(metric: str) -> list[Column]:
         title = METRIC_TITLES[metric]
         measured = each(partial(_measured, metric))
-        if not any(claimed := each(lambda line: _figure(getattr(line.claimed, metric)))):
+        if not any(claimed := each(lambda row: _figure(getattr(row.claimed, metric)))):
             return [Column(title, measured)]
         return [
             Column("claimed", claimed, title),
@@ -39,82 +41,85 @@ def _main(table: Table) -> list[Column]:
         ]
 
     return [
-        Column("Row", each(lambda line: line.name), text=True),
+        Column("Row", each(lambda row: row.label), text=True),
         *(Column(tick, each(partial(ticked, tick)), minor=True) for tick in table.recipe.ticks),
         *(column for metric in table.metrics for column in compared(metric)),
         *compared("gflops"),
         Column("Params (M)", each(_millions), minor=True),
-        Column("Seeds", each(lambda line: str(len(line.runs) or "")), minor=True),
+        Column("Seeds", each(lambda row: str(len(row.runs) or "")), minor=True),
     ]
 
 
-def _measured(metric: str, line: TableRow) -> str:
-    if not line.runs:
-        return "not run" * (metric == "ap50")
+def _measured(metric: str, row: TableRow) -> str:
+    if not row.runs:
+        state = "outdated" if row.earlier else "not run"
+        return state if metric == "ap50" else ""
     if metric == "gflops":
-        return _figure(line.mean(metric))
-    return _mean_and_spread(list(line.by_seed(metric).values()))
+        return _figure(row.mean(metric))
+    return _mean_and_spread(list(row.by_seed(metric).values()))
 
 
-def _difference(metric: str, line: TableRow) -> str:
-    claimed, measured = getattr(line.claimed, metric), line.mean(metric)
+def _difference(metric: str, row: TableRow) -> str:
+    claimed, measured = getattr(row.claimed, metric), row.mean(metric)
     return "" if claimed is None or measured is None else _signed(measured - claimed)
 
 
-def _millions(line: TableRow) -> str:
-    return f"{params / 1e6:.2f}" if (params := line.mean("params")) else ""
+def _millions(row: TableRow) -> str:
+    return f"{params / 1e6:.2f}" if (params := row.mean("params")) else ""
 
 
 def _classes(table: Table) -> list[Column]:
-    names = [name for line in table.rows for name in line.claimed.class_ap50]
+    names = [name for row in table.rows for name in row.claimed.class_ap50]
     if not names:
         return []
     names = list(dict.fromkeys(names + [name for run in table.runs for name in run.class_ap50]))
     columns = [Column("AP50 of", names, text=True)]
-    for line in table.rows:
-        claimed = [_figure(line.claimed.class_ap50.get(name)) for name in names]
-        measured = [_mean_and_spread(line.of_class(name)) for name in names]
-        columns += [Column("claimed", claimed, line.name), Column("measured", measured, line.name)]
+    for row in table.rows:
+        claimed = [_figure(row.claimed.class_ap50.get(name)) for name in names]
+        measured = [_mean_and_spread(row.of_class(name)) for name in names]
+        columns += [Column("claimed", claimed, row.label), Column("measured", measured, row.label)]
     return columns
 
 
 def _gains(analysis: Analysis) -> list[Column]:
-    table, lines = analysis.table, analysis.others
-    gains = [analysis.gain(line) for line in lines]
+    table, rows = analysis.table, analysis.others
+    gains = [analysis.gain(row) for row in rows]
     if not any(gains):
         return []
-    findings = {one.rows[0]: one for one in analysis.findings if one.is_gain}
-    intervals, readings = [], []
-    for line, gain in zip(lines, gains, strict=True):
-        interval = gain and gain.interval
-        intervals.append(" to ".join(map(_signed, interval)) if interval else "")
-        reading = ("unclear", "better", "worse")[gain.sign] if gain and interval else ""
-        readings.append("confounded" if gain and confounds(table, line) else reading)
+    verdicts = {
+        finding.rows[0]: finding.outcome for finding in analysis.findings if finding.is_gain
+    }
+    intervals = [
+        " to ".join(map(_signed, gain.interval)) if gain and gain.interval else "" for gain in gains
+    ]
+    results = [_result(table, row, gain) for row, gain in zip(rows, gains, strict=True)]
     group = "AP50 gain"
     return [
-        Column(f"Against {table.baseline.name}", [line.name for line in lines], text=True),
-        Column("claimed", [_signed(analysis.claimed_gain(line)) for line in lines], group),
+        Column(f"Against {table.baseline.label}", [row.label for row in rows], text=True),
+        Column("claimed", [_signed(analysis.claimed_gain(row)) for row in rows], group),
         Column("measured", [_signed(gain.estimate) if gain else "" for gain in gains], group),
         Column("95% interval", intervals, group),
-        Column("Here", readings, text=True),
-        Column("Verdict", [_verdict(findings.get(line.name)) for line in lines], text=True),
+        Column("Result", results, text=True),
+        Column("Verdict", [verdicts.get(row.name, "") for row in rows], text=True),
     ]
+
+
+def _result(table: Table, row: TableRow, gain: Difference | None) -> str:
+    if gain is None:
+        return ""
+    if row.outdated or table.baseline.outdated:
+        return "outdated"
+    if confounds(table, row):
+        return "confounded"
+    return {1: "better", 0: "unclear", -1: "worse"}[gain.sign] if gain.interval else ""
 
 
 def _other_claims(analysis: Analysis) -> list[Column]:
     findings = [finding for finding in analysis.findings if not finding.is_gain]
     return [
         Column("Claim", [finding.claim for finding in findings], text=True),
-        Column("Verdict", list(map(_verdict, findings)), text=True),
+        Column("Verdict", [finding.outcome for finding in findings], text=True),
     ]
-
-
-def _verdict(finding: Finding | None) -> str:
-    if finding is None:
-        return ""
-    if finding.verdict and finding.reason:
-        return f"{finding.verdict} ({finding.reason})"
-    return finding.verdict or finding.reason
 
 
 def _figure(value: float | None) -> str:

@@ -40,19 +40,25 @@ class Fit:
     def __init__(self, figures: dict[Hashable, dict[int, float]], comparisons: int) -> None:
         self.figures, self.comparisons = figures, max(comparisons, 1)
         seeds = {seed for by_seed in figures.values() for seed in by_seed}
-        # Taking each row's mean from its figures, and from its indicators of the seed, leaves only
-        # the seeds' levels to be fitted.
+        # Least squares for figure = row + seed + noise. Centring each row's figures and its one-hot
+        # seeds takes the rows' levels out, and leaves only the seeds' levels to be fitted.
         centred = []
         for by_seed in figures.values():
-            own = np.array([[*(seed == one for one in seeds), x] for seed, x in by_seed.items()])
-            centred.append(own - own.mean(axis=0))
-        table = np.vstack(centred)
-        levels, _, fitted, _ = np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=1e-9)
-        self.degrees_of_freedom = len(table) - len(figures) - int(fitted)
-        squares = np.square(table[:, -1] - table[:, :-1] @ levels).sum()
-        self.noise = (
-            float(np.sqrt(squares / self.degrees_of_freedom)) if self.degrees_of_freedom else None
-        )
+            runs = np.array(
+                [
+                    [*(seed == column for column in seeds), figure]
+                    for seed, figure in by_seed.items()
+                ]
+            )
+            centred.append(runs - runs.mean(axis=0))
+        table = np.vstack(centred)  # (runs, seeds + 1)
+        one_hot, observed = table[:, :-1], table[:, -1]
+        levels, _, rank, _ = np.linalg.lstsq(one_hot, observed, rcond=1e-9)
+        self.degrees_of_freedom = len(table) - len(figures) - int(rank)
+        self.noise: float | None = None  # the residual standard deviation
+        if self.degrees_of_freedom:
+            squares = np.square(observed - one_hot @ levels).sum()
+            self.noise = float(np.sqrt(squares / self.degrees_of_freedom))
 
     def difference(self, rows: list[Hashable], against: list[Hashable]) -> Difference | None:
         """The mean of some rows less the mean of others, over the seeds that they all have."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 from repro.data.dataset import DataUsed
 from repro.recipes.recipe import Claimed, Recipe
@@ -24,6 +24,13 @@ class Measurement:
     result: Result | None = None  # an imported run has none
 
 
+class Earlier(NamedTuple):
+    """Finished runs of an earlier version of a row."""
+
+    cause: str  # what they were trained with, such as "an earlier source of blocks.py:Gate"
+    ids: list[str]
+
+
 @dataclass(frozen=True)
 class TableRow:
     """A row, and its runs in order of seed."""
@@ -32,6 +39,13 @@ class TableRow:
     claimed: Claimed
     design: dict[str, Any]  # by the keys of `--set`
     runs: list[Measurement]
+    outdated: str | None = None  # what `runs` were trained with, if today's would not be
+    earlier: list[Earlier] = field(default_factory=list)  # not among `runs`
+
+    @property
+    def label(self) -> str:
+        """Its name, wherever its figures are shown."""
+        return f"{self.name} (outdated)" if self.outdated else self.name
 
     def by_seed(self, metric: str) -> dict[int, float]:
         return {run.seed: run.figures[metric] for run in self.runs if metric in run.figures}
@@ -59,9 +73,11 @@ class Table:
     smoke: bool = False
     imported: bool = False
     gflops_size: int | None = 640  # None when each row is counted at its own input size
+    missing_files: list[str] = field(default_factory=list)  # plug-ins and weights that it names
+    recipe_problem: str | None = None  # why the rows are from the stored specs alone
 
-    def __getitem__(self, row: str) -> TableRow:
-        return next(line for line in self.rows if line.name == row)
+    def __getitem__(self, name: str) -> TableRow:
+        return next(row for row in self.rows if row.name == name)
 
     @property
     def short_name(self) -> str:
@@ -75,8 +91,8 @@ class Table:
 
     @property
     def metrics(self) -> list[str]:
-        """The accuracies to show: AP50 and AP, and any other that the paper speaks of."""
-        claims = [line.claimed for line in self.rows]
+        """The accuracies to show: AP50 and mAP50-95, and any other that the paper speaks of."""
+        claims = [row.claimed for row in self.rows]
         others = [
             metric
             for metric in ("precision", "recall")
@@ -86,8 +102,16 @@ class Table:
 
     @property
     def measured(self) -> list[TableRow]:
-        return [line for line in self.rows if line.runs]
+        return [row for row in self.rows if row.runs]
 
     @property
     def runs(self) -> list[Measurement]:
-        return [run for line in self.rows for run in line.runs]
+        return [run for row in self.rows for run in row.runs]
+
+    @property
+    def run_ids(self) -> tuple[tuple[str, ...], ...]:
+        """Of each row, with those of its earlier versions."""
+        return tuple(
+            (*(run.id for run in row.runs), *(run for old in row.earlier for run in old.ids))
+            for row in self.rows
+        )

@@ -61,8 +61,8 @@ def show_report(analyses: list[Analysis], in_full: bool) -> None:
 def _laid_out(columns: list[Column]) -> RichTable:
     table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for group, members in groupby(columns, key=lambda column: column.group):
-        for place, column in enumerate(members):
-            title = f"{group}\n{column.title}" if group and not place else column.title
+        for index, column in enumerate(members):
+            title = f"{group}\n{column.title}" if group and index == 0 else column.title
             # A figure or a name is never cut or wrapped. Prose is.
             prose = column.text and any(" " in cell for cell in column.cells)
             width = None if prose else max(map(len, [*title.split("\n"), *column.cells]))

@@ -8,13 +8,13 @@ from pathlib import Path
 from pydantic import Field
 
 from repro.files import write_text
-from repro.schema import Strict
+from repro.schema import Record
 
 _LOSS = "_loss"
 
 
-class Epoch(Strict):
-    """Accuracy is that of the averaged weights on val, under `ultralytics-8.0`, in percent."""
+class Epoch(Record):
+    """AP50 and mAP50-95 are those of the EMA on val, under `ultralytics-8.0`, in percent."""
 
     epoch: int  # from 1
     lr: float | None = None
@@ -24,6 +24,7 @@ class Epoch(Strict):
 
     @property
     def fitness(self) -> float:
+        """As in ultralytics 8.0."""
         return 0.1 * self.ap50 + 0.9 * self.ap
 
 

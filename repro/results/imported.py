@@ -1,4 +1,4 @@
-"""Runs that stock ultralytics made, taken in from their `results.csv` and `args.yaml`."""
+"""Ultralytics runs, imported from their `results.csv` and `args.yaml`."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ from repro.errors import InputError
 from repro.files import decode, plain_name
 from repro.recipes import catalog
 from repro.results.history import Epoch
-from repro.schema import Strict, read_stored, read_yaml, write_stored
+from repro.schema import Record, read_stored, read_yaml, write_stored
 
 MAX_CSV_BYTES = 50_000_000
 
@@ -38,14 +38,14 @@ class LoggedEpoch(Epoch):
     ap: float = Field(ge=0, le=100)
 
 
-class ImportedRun(Strict):
+class ImportedRun(Record):
     name: str
     seed: int
     settings: dict[str, str | None]
     history: list[LoggedEpoch]
 
 
-class ImportedTable(Strict):
+class ImportedTable(Record):
     """`results/imported/NAME.json`. The first row is the baseline."""
 
     format: int = 1
@@ -62,13 +62,16 @@ def import_runs(home: Path, folders: list[Path], table: str, row: str | None = N
     if table == "all" or catalog.full_name(table):
         raise InputError(f"--table {table}: that is the name of a recipe. Choose another.")
     file = home / "results" / "imported" / f"{plain_name(table, 'table')}.json"
-    rows = dict(read_stored(file, ImportedTable).rows) if file.exists() else {}
+    stored = read_stored(file, ImportedTable) if file.exists() else ImportedTable()
+    rows = dict(stored.rows)
     for folder in folders:
         run = _read_run(folder)
         name = row or run.name
         # The same run again, perhaps trained further, replaces its earlier import.
         others = [
-            one for one in rows.get(name, []) if one.history != run.history[: len(one.history)]
+            known
+            for known in rows.get(name, [])
+            if known.history != run.history[: len(known.history)]
         ]
         for other in others:
             if other.seed == run.seed or not row:
@@ -86,7 +89,7 @@ def import_runs(home: Path, folders: list[Path], table: str, row: str | None = N
                     "so it is not another seed of it."
                 )
         rows[name] = [*others, run]
-    write_stored(file, ImportedTable(rows=rows))
+    write_stored(file, stored.model_copy(update={"rows": rows}))
 
 
 def _read_run(folder: Path) -> ImportedRun:
@@ -146,7 +149,7 @@ def _read_history(path: Path) -> list[LoggedEpoch]:
     if not history:
         raise InputError(f"{path} has no epochs.")
     latest = {epoch.epoch: epoch for epoch in history}  # a resumed run can log an epoch again
-    shift = 0 in latest  # early releases count from 0
+    shift = 1 if 0 in latest else 0  # early releases count from 0
     return [
         latest[number].model_copy(update={"epoch": number + shift}) for number in sorted(latest)
     ]

@@ -8,7 +8,7 @@ from pydantic import Field
 from repro.data.dataset import DataUsed
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec
-from repro.schema import Strict
+from repro.schema import Record
 from repro.scoring.metrics import Score
 
 Checkpoint = Literal["best", "last"]
@@ -19,7 +19,7 @@ StepChoice = Literal["auto", StepKind]
 _STEP_TITLES = {"compiled": "compiled CUDA graph", "graph": "CUDA graph", "eager": "eager step"}
 
 
-class Request(Strict):
+class Request(Record):
     """A row that asked for a run. Tables share runs, so there can be several."""
 
     recipe: str
@@ -28,7 +28,7 @@ class Request(Strict):
     data: DataUsed
 
 
-class Run(Strict):
+class Run(Record):
     """`run.json`, written when the run is planned."""
 
     format: int = 1
@@ -36,7 +36,7 @@ class Run(Strict):
     requests: list[Request]
 
 
-class Environment(Strict):
+class Environment(Record):
     """Where a run was trained. It is recorded, and is no part of the run's identity."""
 
     code: str  # repro's version, and a digest of its source
@@ -45,24 +45,24 @@ class Environment(Strict):
     device: str
     threads: int
     precision: str
-    step: StepKind | None = None  # the first release did not record it
+    step: str | None = None  # a `StepKind`. The first release did not record it
 
     @property
     def method(self) -> str:
         """As in "mixed precision, CUDA graph"."""
         precision = "mixed precision" if self.precision == "mixed" else self.precision
-        return f"{precision}, {_STEP_TITLES[self.step]}" if self.step else precision
+        return f"{precision}, {_STEP_TITLES.get(self.step, self.step)}" if self.step else precision
 
 
-class Recovery(Strict):
+class Recovery(Record):
     """A fault that a run survived, and what it did."""
 
     epoch: int
-    cause: Literal["overflow", "divergence", "memory", "graph"]
+    cause: str  # overflow, divergence, memory or graph
     action: str
 
 
-class PredictSettings(Strict):
+class PredictSettings(Record):
     """The settings that made the stored predictions."""
 
     min_score: float
@@ -70,7 +70,7 @@ class PredictSettings(Strict):
     method: str
 
 
-class Result(Strict):
+class Result(Record):
     """`result.json`. It is written last, so a run that has one is done."""
 
     format: int = 1
@@ -86,5 +86,5 @@ class Result(Strict):
     gflops_at_640: float
     weights_loaded: float = 0  # the share that was pretrained
     detecting: PredictSettings
-    scores: dict[Checkpoint, dict[str, Score]]  # on val, by protocol
-    curves: dict[Checkpoint, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%
+    scores: dict[str, dict[str, Score]]  # on val, by checkpoint and protocol
+    curves: dict[str, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%

@@ -4,21 +4,25 @@ A run's state follows from which files it has. So there is no index to go stale,
 workspace's folders over another's never turns a finished run back into an unfinished one.
 """
 
+import json
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from repro.errors import InputError, first_few, unknown
+from repro.files import write_text
+from repro.progress import notice
 from repro.recipes.run_spec import RUN_ID, RunSpec
 from repro.results.history import Epoch, read_history
 from repro.results.records import Checkpoint, Request, Result, Run, State
-from repro.schema import read_stored, write_stored
+from repro.schema import UnknownValueError, read_stored
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,29 @@ class RunFolder:
     def id(self) -> str:
         return self.path.name
 
+    @property
+    def run_file(self) -> Path:
+        return self.path / "run.json"
+
     @cached_property
     def run(self) -> Run:
-        return read_stored(self.path / "run.json", Run)
+        return read_stored(self.run_file, Run)
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        """As it would be specified today from the source that it holds. Its id is its identity."""
+        return self.run.spec.renamed()
+
+    @cached_property
+    def foreign(self) -> bool:
+        """Whether it was trained with a key that this version of repro does not know.
+
+        An id leaves out defaults. So if the known keys give the id, the others were not in use.
+        """
+        if self.run.spec.id == self.id:
+            return False
+        stored = json.loads(self.run_file.read_bytes())["spec"]
+        return stored != self.run.spec.model_dump(mode="json", exclude_unset=True)
 
     @property
     def row(self) -> str:
@@ -101,10 +125,12 @@ class RunFolder:
             return "done"
         if not self.log_file.exists():
             return "pending"
-        with self.claim() as free:
-            if not free:
+        with self.claim() as acquired:
+            if not acquired:
                 return "running"
-        return "done" if self.done else "failed" if self.failure_file.exists() else "interrupted"
+        if self.done:  # it finished while the lock was being tried
+            return "done"
+        return "failed" if self.failure_file.exists() else "interrupted"
 
     @contextmanager
     def claim(self, wait: float = 0) -> Iterator[bool]:
@@ -121,21 +147,34 @@ class RunFolder:
             lock.release()
 
     def request(self, spec: RunSpec, requests: list[Request]) -> None:
-        """Create the run, or note that more rows want it."""
-        file = self.path / "run.json"
+        """Create the run, or note that more rows want it.
+
+        A finished run keeps the spec that it was trained with. An unfinished one takes this spec,
+        which has the same identity, but today's paths and any mend to code that does not count.
+        """
         if self.done and all(request in self.run.requests for request in requests):
             return
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path / ".request.lock"):
-            known = read_stored(file, Run).requests if file.exists() else []
-            earlier = [request for request in known if request not in requests]
-            write_stored(file, Run(spec=spec, requests=earlier + requests))
-        vars(self).pop("run", None)
+            fields = Run(spec=spec, requests=requests).model_dump(mode="json")
+            if self.run_file.exists():
+                # As plain JSON, so that keys from another version of repro are kept.
+                known = read_stored(self.run_file, Run).requests
+                stored = json.loads(self.run_file.read_bytes())
+                pairs = zip(stored["requests"], known, strict=True)
+                earlier = [entry for entry, request in pairs if request not in requests]
+                fields = stored | {
+                    "spec": stored["spec"] if self.done else fields["spec"],
+                    "requests": earlier + fields["requests"],
+                }
+            write_text(self.run_file, json.dumps(fields, indent=1) + "\n")
+        for cached in ("run", "spec"):
+            vars(self).pop(cached, None)
 
     def remove(self, weights_only: bool) -> int:
         """Delete the run, or just what is large in it, and return the bytes freed."""
-        with self.claim(wait=1) as free:
-            if not free:
+        with self.claim(wait=1) as acquired:
+            if not acquired:
                 raise InputError(f"run {self.id} is running. Stop it first.")
             files = list(self.path.glob("*.safetensors" if weights_only else "*"))
             size = sum(file.stat().st_size for file in files)
@@ -156,20 +195,55 @@ class Store:
         return RunFolder(self.home / "results" / "runs" / run_id)
 
     def __iter__(self) -> Iterator[RunFolder]:
-        files = sorted((self.home / "results" / "runs").glob("*/run.json"))
-        return (RunFolder(file.parent) for file in files)
+        """Each run once, however many folders hold it."""
+        return (folders[0] for folders in self.grouped())
+
+    def grouped(self) -> list[list[RunFolder]]:
+        """The folders of each run: the one that counts, and then any copies."""
+        groups: dict[str, list[RunFolder]] = defaultdict(list)
+        for file in sorted((self.home / "results" / "runs").glob("*/run.json")):
+            folder = RunFolder(file.parent)
+            try:
+                groups[str(file) if folder.foreign else folder.spec.id].append(folder)
+            except UnknownValueError as error:
+                _notice_once(f"Left out a run: {error}")
+        return [
+            sorted(folders, key=_precedence, reverse=True) if folders[1:] else folders
+            for folders in groups.values()
+        ]
+
+    def folders_for(self, specs: list[RunSpec]) -> list[RunFolder]:
+        """Where these runs are, or will be. One may be stored under another name than its id."""
+        if all(self[spec.id].done for spec in specs):
+            return [self[spec.id] for spec in specs]
+        stored = {folder.spec.id: folder for folder in self if not folder.foreign}
+        return [stored.get(spec.id) or self[spec.id] for spec in specs]
 
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""
-        if (Path(name) / "run.json").is_file() and RUN_ID.fullmatch(Path(name).resolve().name):
-            return RunFolder(Path(name).resolve())
-        found = [folder for folder in self if len(name) >= 4 and folder.id.startswith(name)]
-        rows = {} if found else {one: [asked.row for asked in one.run.requests] for one in self}
-        found += [folder for folder in rows if name in rows[folder]]
-        if len(found) > 1:
-            runs = first_few([f"{one.id} (seed {one.run.spec.seed})" for one in found], 6)
+        for path in (Path(name).resolve(), self[name].path.resolve()):
+            stored_here = path.parent == self[""].path.resolve()
+            if (path / "run.json").is_file() and (stored_here or RUN_ID.fullmatch(path.name)):
+                return RunFolder(path)
+        folders = list(self)
+        rows = {folder: [request.row for request in folder.run.requests] for folder in folders}
+        matches = [folder for folder in folders if len(name) >= 4 and folder.id.startswith(name)]
+        matches = matches or [folder for folder in folders if name in rows[folder]]
+        if len(matches) > 1:
+            runs = first_few([f"{match.id} (seed {match.run.spec.seed})" for match in matches], 6)
             raise InputError(f"'{name}' could be any of {runs}. Give the id: see `repro status`.")
-        if not found:
-            problem = unknown("run", name, sorted({row for own in rows.values() for row in own}))
+        if not matches:
+            problem = unknown("run", name, sorted(set().union(*rows.values())))
             raise InputError(f"{problem} `repro status` lists the runs and their ids.")
-        return found[0]
+        return matches[0]
+
+
+def _precedence(folder: RunFolder) -> tuple[bool, float, bool]:
+    """The last to finish or else the furthest on, and the original before its copies."""
+    progress = folder.result.finished.timestamp() if folder.done else folder.epochs_done()
+    return folder.done, progress, folder.id == folder.run.spec.id
+
+
+@cache
+def _notice_once(text: str) -> None:
+    notice(text, "yellow")

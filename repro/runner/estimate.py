@@ -20,7 +20,6 @@ from repro.inference.predictor import Predictor, batch_pixels
 from repro.models.counting import count_parameters
 from repro.plugins.check import check_plugins
 from repro.progress import counted, duration, notice, track
-from repro.results.store import Store
 from repro.runner.execute import Worker
 from repro.runner.plan import Job
 from repro.training.residency import MemoryNeed
@@ -55,7 +54,7 @@ class Cost(NamedTuple):
         ]
 
 
-class _Rates(NamedTuple):
+class _Timing(NamedTuple):
     training: float  # seconds for each image
     validation: float
     validation_start: float  # seconds for each epoch, to fuse the network
@@ -65,38 +64,41 @@ class _Rates(NamedTuple):
 
 
 def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
-    """Data that has not been fetched is stood in for by generated scenes."""
+    """Generated scenes stand in for data that has not been fetched."""
     configure_torch(device := pick_device(worker.device), worker.threads)
-    rates: dict[object, _Rates] = {}
+    timings: dict[object, _Timing] = {}
     caches: dict[object, float] = {}
     memory: dict[str, MemoryNeed] = {}
-    time, size, compiled_runs = 0.0, 0.0, 0
+    total_seconds, result_bytes, compiled_runs = 0.0, 0.0, 0
     with TemporaryDirectory() as scratch:
         for job in track(jobs, "Timing", len(jobs)):
             spec, data, settings = job.spec, job.requests[0].data, job.spec.settings
             key = (spec.model, settings.imgsz, settings.batch, settings.amp, spec.data)
-            if key not in rates:
+            if key not in timings:
                 try:
                     dataset = open_dataset(home, data.name)
                 except MissingDatasetError:
                     dataset = open_dataset(Path(scratch), SMOKE)
                 splits = [dataset.split(name) for name in (dataset.index.train, dataset.index.val)]
-                rates[key] = _time(job, splits, device, worker, Path(scratch))
+                timings[key] = _time(job, splits, device, worker, Path(scratch))
                 to_build = _cache_bytes(splits, data, settings.imgsz, dataset.cache_folder)
                 caches[spec.data, settings.imgsz] = to_build
-            rate, epochs = rates[key], settings.epochs - Store(home)[spec.id].epochs_done()
-            training = epochs * data.train_images * rate.training
-            time += training + epochs * (rate.validation_start + data.val_images * rate.validation)
-            compiled_runs += rate.captured and should_compile(worker.step, training, device)
-            if rate.memory:
-                memory[job.requests[0].row] = rate.memory
+            timing, epochs = timings[key], settings.epochs - job.folder.epochs_done()
+            training = epochs * data.train_images * timing.training
+            total_seconds += training + epochs * (
+                timing.validation_start + data.val_images * timing.validation
+            )
+            if timing.captured and should_compile(worker.step, training, device):
+                compiled_runs += 1
+            if timing.memory:
+                memory[job.requests[0].row] = timing.memory
             # Weights and predictions, of the best epoch and of the last.
-            size += 2 * 4 * rate.parameters
-            size += 2 * data.val_images * _DETECTIONS_PER_IMAGE * _BYTES_PER_DETECTION
+            result_bytes += 2 * 4 * timing.parameters
+            result_bytes += 2 * data.val_images * _DETECTIONS_PER_IMAGE * _BYTES_PER_DETECTION
     # Up to three resume files at once, each with the weights four times over.
-    working = 3 * 4 * 4 * max(rate.parameters for rate in rates.values())
-    disk = size + working + sum(caches.values())
-    return Cost(time, disk, hardware(device), memory, compiled_runs)
+    working = 3 * 4 * 4 * max(timing.parameters for timing in timings.values())
+    disk = result_bytes + working + sum(caches.values())
+    return Cost(total_seconds, disk, hardware(device), memory, compiled_runs)
 
 
 def _memory_line(row: str, need: MemoryNeed) -> str:
@@ -124,7 +126,7 @@ def _cache_bytes(splits: list[Split], data: DataUsed, imgsz: int, folder: Path) 
 
 def _time(
     job: Job, splits: list[Split], device: torch.device, worker: Worker, scratch: Path
-) -> _Rates:
+) -> _Timing:
     spec, settings, on_gpu = job.spec, job.spec.settings, device.type == "cuda"
     train_count = val_count = min(settings.batch, max(_CPU_PIXELS // settings.imgsz**2, 2))
     if on_gpu:
@@ -159,7 +161,7 @@ def _time(
         min(seconds(work, device) for _ in range(2))
         for work in (train_steps, trainer.validate, fuse)
     )
-    return _Rates(
+    return _Timing(
         training=training / (steps * len(draws)),
         validation=max(validation - start, 0) / len(val.split),
         validation_start=start,

@@ -1,5 +1,6 @@
 """From recipes to the distinct runs that they need."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
 from repro.progress import notice
 from repro.recipes.catalog import Recipes
+from repro.recipes.design import merge_changes, unread_keys
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import Request
@@ -20,10 +22,11 @@ MAX_RUNS = 10_000
 
 @dataclass(frozen=True)
 class Job:
-    """A run, and the rows that want it."""
+    """A run, the rows that want it, and where it is or will be stored."""
 
     spec: RunSpec
     requests: list[Request]
+    folder: RunFolder
 
 
 def plan(
@@ -59,33 +62,52 @@ def plan(
             )
             return _as_published(name)
 
-    designs = []
+    for name, row in wanted:
+        recipes[name].refuse_unread_keys(row, conditions)
+    _warn_of_unread_changes(recipes, conditions)
+
+    requests: dict[str, list[Request]] = defaultdict(list)  # by the id of seed 0
+    specs: dict[str, RunSpec] = {}
     for name, row in wanted:
         recipe = recipes[name]
         if kept := recipe.kept_against(row, conditions):
             notice(f"Row {row} keeps its own {', '.join(kept)}, which is what it tests.", "yellow")
         data = describe(dataset or (SMOKE if conditions.smoke else recipe.dataset))
-        request = Request(recipe=portable(name, home), row=row, conditions=conditions, data=data)
-        designs.append((recipe.design(row, conditions), request))
+        spec = specify(recipe.design(row, conditions), data.fingerprint, seed=0)
+        specs.setdefault(spec.id, spec)
+        requests[spec.id].append(
+            Request(
+                recipe=_stored_name(name, home),
+                row=row,
+                conditions=conditions.relative_to(home),
+                data=data,
+            )
+        )
+    runs = [
+        (specs[key].replace(seed=seed), requests[key]) for seed in range(seeds) for key in specs
+    ]
+    folders = Store(home).folders_for([spec for spec, _ in runs])
+    return [Job(*run, folder) for run, folder in zip(runs, folders, strict=True)]
 
-    jobs: dict[str, Job] = {}
-    for seed in range(seeds):
-        for design, request in designs:
-            spec = specify(design, request.data.fingerprint, seed)
-            jobs.setdefault(spec.id, Job(spec, [])).requests.append(request)
-    return list(jobs.values())
 
-
-def register(store: Store, jobs: list[Job]) -> list[RunFolder]:
+def register(jobs: list[Job]) -> list[RunFolder]:
     """Put the runs in the store. Those that failed before are to be tried again."""
-    folders = [store[job.spec.id] for job in jobs]
-    for folder, job in zip(folders, jobs, strict=True):
-        folder.request(job.spec, job.requests)
-        folder.failure_file.unlink(missing_ok=True)
-    return folders
+    for job in jobs:
+        job.folder.request(job.spec, job.requests)
+        job.folder.failure_file.unlink(missing_ok=True)
+    return [job.folder for job in jobs]
 
 
-def portable(recipe: str, home: Path) -> str:
+def _warn_of_unread_changes(recipes: Recipes, conditions: Conditions) -> None:
+    """A shared key is for the rows that read it, so it is a mistake only if none does."""
+    for name, recipe in recipes.items():
+        shared = merge_changes(recipe.stated(), conditions.changes).stated()
+        detectors = {recipe.design(row, conditions).model.detector for row in recipe.rows}
+        if unread := set.intersection(*(set(unread_keys(family, shared)) for family in detectors)):
+            notice(f"No row of {name} reads {', '.join(sorted(unread))}.", "yellow")
+
+
+def _stored_name(recipe: str, home: Path) -> str:
     """A recipe file in the workspace is recorded by its path from there."""
     path = Path(recipe)
     return path.relative_to(home).as_posix() if path.is_relative_to(home) else recipe

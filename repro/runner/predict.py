@@ -19,23 +19,21 @@ from repro.files import atomic_folder, is_os_junk
 from repro.progress import track
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
-_AT_ONCE = 8
+_BATCH_SIZE = 8
 
-DetectFunction = Callable[
-    [list[Array]], list[Array]
-]  # RGB images to rows of x, y, w, h, score and label
+DetectFunction = Callable[[list[Array]], list[Array]]  # RGB images to rows of xywh, score and label
 
 
 def media_in(sources: list[Path]) -> dict[Path, Path]:
-    """The images and videos to look at, by the path that each gets in the output."""
+    """The images and videos to predict on, by the path that each gets in the output."""
     media: dict[Path, Path] = {}
     for source in sources:
         if not source.exists():
             raise InputError(f"there is no {source}.")
-        inside = source.is_dir()
+        is_folder = source.is_dir()
         files = (
-            [file for one, _ in folders(source, ANY_DEPTH) for file in one.iterdir()]
-            if inside
+            [file for folder, _ in folders(source, ANY_DEPTH) for file in folder.iterdir()]
+            if is_folder
             else [source]
         )
         usable = [
@@ -46,7 +44,7 @@ def media_in(sources: list[Path]) -> dict[Path, Path]:
         if not usable:
             raise InputError(f"found no {' '.join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)} in {source}.")
         for file in usable:
-            name = file.relative_to(source) if inside else Path(file.name)
+            name = file.relative_to(source) if is_folder else Path(file.name)
             if _is_video(name) and name.suffix.lower() != ".mp4":
                 name = name.with_name(f"{name.name}.mp4")
             if media.setdefault(name, file) != file:
@@ -58,13 +56,13 @@ def media_in(sources: list[Path]) -> dict[Path, Path]:
 
 def fresh_folder(parent: Path, name: str) -> Path:
     names = (name if number == 1 else f"{name}-{number}" for number in count(1))
-    return next(parent / one for one in names if not (parent / one).exists())
+    return next(parent / numbered for numbered in names if not (parent / numbered).exists())
 
 
 def in_batches(detect: DetectFunction, images: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
-    """Each image with what is found in it, with only a few images in memory."""
+    """Each image with its detections, with only a few images in memory."""
     images = iter(images)
-    while batch := list(islice(images, _AT_ONCE)):
+    while batch := list(islice(images, _BATCH_SIZE)):
         yield from zip(batch, detect(batch), strict=True)
 
 
@@ -77,30 +75,30 @@ def predict_media(
         atomic_folder(out) as folder,
         (folder / "predictions.json").open("w", encoding="utf-8") as file,
     ):
-        log = _Log(file, classes)
+        results = _ResultsWriter(file, classes)
         file.write("[")
 
         def finish(job: tuple[Path, tuple[Array, Array]]) -> tuple[Path, Array]:
-            name, (image, rows) = job
-            draw.save_image(folder / name, _drawn(image, rows, classes))
-            return name, rows
+            name, (image, detections) = job
+            draw.save_image(folder / name, _drawn(image, detections, classes))
+            return name, detections
 
-        found = zip(
+        predicted = zip(
             stills, in_batches(detect, in_threads(read_image, stills.values())), strict=True
         )
-        for name, rows in track(in_threads(finish, found), "Predicting", len(stills)):
-            log.add(name, rows)
+        for name, detections in track(in_threads(finish, predicted), "Predicting", len(stills)):
+            results.add(name, detections)
         for name in sorted(media.keys() - stills.keys()):
-            for frame, rows in enumerate(
+            for frame, detections in enumerate(
                 _predict_video(detect, classes, media[name], folder / name)
             ):
-                log.add(name.with_name(media[name].name), rows, frame=frame)
+                results.add(name.with_name(media[name].name), detections, frame=frame)
         file.write("\n]\n")
-    return log.images, log.objects
+    return results.images, results.objects
 
 
 @dataclass
-class _Log:
+class _ResultsWriter:
     """COCO results, which `repro score` reads, written as they come."""
 
     file: TextIO
@@ -108,9 +106,9 @@ class _Log:
     images: int = 0
     objects: int = 0
 
-    def add(self, name: Path, rows: Array, **more: Any) -> None:
+    def add(self, name: Path, detections: Array, **more: Any) -> None:
         self.images += 1
-        for *box, score, label in rows.tolist():
+        for *box, score, label in detections.tolist():
             entry = {"image_id": name.stem, "file_name": name.as_posix(), **more}
             entry |= {"category_id": int(label) + 1, "category_name": self.classes[int(label)]}
             entry |= {"bbox": [round(value, 3) for value in box], "score": round(score, 6)}
@@ -133,15 +131,15 @@ def _predict_video(
 
     try:
         total = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-        for frame, rows in track(in_batches(detect, frames()), source.name, total):
-            drawn = _drawn(frame, rows, classes)
+        for frame, detections in track(in_batches(detect, frames()), source.name, total):
+            drawn = _drawn(frame, detections, classes)
             if not writer.isOpened():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), video.get(cv2.CAP_PROP_FPS) or 25
-                if not writer.open(str(target), codec, rate, drawn.shape[1::-1]):
+                codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), video.get(cv2.CAP_PROP_FPS) or 25
+                if not writer.open(str(target), codec, fps, drawn.shape[1::-1]):
                     raise WorkError(f"OpenCV cannot write the video {target.name}.")
             writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
-            yield rows
+            yield detections
         if not writer.isOpened():
             raise InputError(f"{source} is not a readable video.")
     finally:
@@ -149,10 +147,10 @@ def _predict_video(
         writer.release()
 
 
-def _drawn(image: Array, rows: Array, classes: list[str]) -> Array:
+def _drawn(image: Array, detections: Array, classes: list[str]) -> Array:
     """The image at its own size, with boxes, and a key to their colours along the top."""
-    labels = rows[:, 5].astype(int)
-    draw.outline_classes(image, rows[:, :4], labels)
+    labels = detections[:, 5].astype(int)
+    draw.outline_classes(image, detections[:, :4], labels)
     counts = zip(*np.unique(labels, return_counts=True), strict=True)
     draw.keyed(image, {f"{n} {classes[label]}": draw.class_colour(label) for label, n in counts})
     return image

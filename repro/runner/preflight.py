@@ -12,7 +12,7 @@ from repro.training.pretrained import load_weights, starting_weights
 
 def preflight(home: Path, folders: list[RunFolder], device: torch.device) -> None:
     """Check each design's plug-ins and starting weights. Any download happens here, once."""
-    waiting = {one.run.spec.with_seed(0).id: one.run for one in folders if not one.done}
+    waiting = {folder.spec.replace(seed=0).id: folder.run for folder in folders if not folder.done}
     for run in waiting.values():
         check_plugins(run.spec, device)
         if start := starting_weights(home, run.spec):

@@ -71,15 +71,19 @@ def submit(
         array = _submit(home, waiting, resources, worker)
         watch(folders, lambda: _queued(array), _SECONDS_BETWEEN_POLLS)
     # Those that another command is training.
-    watch(folders, lambda: any(one.state() == "running" for one in folders), _SECONDS_BETWEEN_POLLS)
+    watch(
+        folders,
+        lambda: any(folder.state() == "running" for folder in folders),
+        _SECONDS_BETWEEN_POLLS,
+    )
 
 
 def _queued(array: str) -> bool:
     """Submitit asks the accounting, and where a cluster has none it never sees a job die."""
-    asked = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
-    if asked.returncode:  # the job is forgotten, or else the controller is away for now
-        return "Invalid job id" not in asked.stderr
-    return bool(asked.stdout.strip())
+    squeue = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
+    if squeue.returncode:  # the job is forgotten, or else the controller is away for now
+        return "Invalid job id" not in squeue.stderr
+    return bool(squeue.stdout.strip())
 
 
 def _submit(home: Path, folders: list[RunFolder], resources: Resources, worker: Worker) -> str:

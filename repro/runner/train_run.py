@@ -1,4 +1,4 @@
-"""Taking one run from wherever it stands to its result."""
+"""Training one run to its end, from scratch or from its checkpoint, and storing its result."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -32,9 +32,9 @@ def train_run(
     folder: RunFolder,
     device: torch.device,
     worker: Worker,
-    watch: Callable[[Trainer], None],
+    on_step: Callable[[Trainer], None],
 ) -> None:
-    """Train, predict and score a run whose lock the caller holds. `watch` sees every step."""
+    """Train, predict and score a run whose lock the caller holds. `on_step` sees every step."""
     spec, data = folder.run.spec, folder.run.requests[-1].data
     dataset = open_dataset(home, data.name)
     if dataset.for_training().fingerprint != spec.data:
@@ -57,13 +57,13 @@ def train_run(
         share = f"{trainer.weights_loaded:.0%} of its weights"
         notice(folder.log(f"{folder.row} takes {share} from {spec.settings.init}."))
     _resume(trainer, folder)
-    _train(trainer, folder, watch)
-    _conclude(trainer, folder)
+    _train(trainer, folder, on_step)
+    _score_and_store(trainer, folder)
     for file in (*folder.resume_files, folder.progress_file):
         file.unlink(missing_ok=True)
 
 
-def _train(trainer: Trainer, folder: RunFolder, watch: Callable[[Trainer], None]) -> None:
+def _train(trainer: Trainer, folder: RunFolder, on_step: Callable[[Trainer], None]) -> None:
     """Each epoch's checkpoint is written by another thread, while the next epoch trains."""
     latest, previous = folder.resume_files
 
@@ -75,13 +75,13 @@ def _train(trainer: Trainer, folder: RunFolder, watch: Callable[[Trainer], None]
     with BackgroundWriter() as writer:
         while not trainer.finished:
             try:
-                trainer.epoch(after_step=lambda: watch(trainer))
+                trainer.epoch(after_step=lambda: on_step(trainer))
             except RuntimeError as error:
                 if is_out_of_memory(error) and trainer.unvalidated:  # a repeat need only validate
                     writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
                 raise
             writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
-            watch(trainer)
+            on_step(trainer)
 
 
 def _resume(trainer: Trainer, folder: RunFolder) -> None:
@@ -97,23 +97,24 @@ def _resume(trainer: Trainer, folder: RunFolder) -> None:
             return
 
 
-def _conclude(trainer: Trainer, folder: RunFolder) -> None:
+def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
     split, best_epoch = trainer.val.images.split, best_of(trainer.history).epoch
     max_det = stored_max_det(split)
     scores, curves = {}, {}
     checkpoints: tuple[Checkpoint, ...] = ("last", "best")
     for name, detector in zip(checkpoints, (trainer.learner.ema, trainer.best), strict=True):
+        # If the best epoch is the last, its predictions serve for both.
         if name == "last" or best_epoch < len(trainer.history):
             detections = trainer.predict(detector, max_det)
-            own_scores = score_all(split, detections)
-            own_curves = {
+            epoch_scores = score_all(split, detections)
+            epoch_curves = {
                 protocol: np.mean([*precision_curves(split, detections, protocol).values()], 0)
-                for protocol in own_scores
+                for protocol in epoch_scores
             }
         write_tensors(folder.weights_file(name), detector.state_dict(), {})
         detections.save(folder.predictions_file(name, split.fingerprint))
-        scores[name] = own_scores
-        curves[name] = {key: curve[::2].round(2).tolist() for key, curve in own_curves.items()}
+        scores[name] = epoch_scores
+        curves[name] = {key: curve[::2].round(2).tolist() for key, curve in epoch_curves.items()}
 
     network = trainer.best.network
     write_history(folder.history_file, trainer.history)

@@ -25,8 +25,13 @@ def trained_on(folder: RunFolder) -> DataUsed:
 
 
 def load_detector(folder: RunFolder, checkpoint: Checkpoint) -> "Detector":
-    """The averaged weights of an epoch, on the CPU and ready to predict."""
+    """The EMA weights of an epoch, on the CPU and ready to predict."""
     classes, weights = trained_on(folder).classes, folder.weights_file(checkpoint)
+    if folder.foreign:
+        raise InputError(
+            f"run {folder.id} has keys that this version of repro does not know, so its network "
+            "cannot be rebuilt. Use the version that trained it."
+        )
     if not weights.exists():
         raise InputError(
             f"run {folder.id} has no weights here. Copy them in, or `repro remove {folder.id}` "
@@ -84,10 +89,13 @@ def predictions(
     folder: RunFolder, checkpoint: Checkpoint, split: Split, device: str, sliced: bool
 ) -> Detections:
     """The stored predictions. Only if there are none yet is torch imported to make them."""
-    file = folder.predictions_file(checkpoint, split.fingerprint + "-sliced" * sliced)
+    variant = f"{split.fingerprint}-sliced" if sliced else split.fingerprint
+    file = folder.predictions_file(checkpoint, variant)
     if not file.exists():
         images = in_threads(read_image, map(split.path, range(len(split))))
-        found = in_batches(detect_function(folder, checkpoint, device, sliced), images)
-        rows = [own for _, own in track(found, f"Predicting {split.name}", len(split))]
+        predicted = in_batches(detect_function(folder, checkpoint, device, sliced), images)
+        rows = [
+            detections for _, detections in track(predicted, f"Predicting {split.name}", len(split))
+        ]
         Detections.from_rows(rows).save(file)
     return Detections.load(file)

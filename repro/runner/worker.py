@@ -36,18 +36,19 @@ def _work_through(
 ) -> None:
     with bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
         overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
-        for patience in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
+        for timeout in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
             held = []
             for folder in queue:
-                with folder.claim(patience) as free:
-                    if not free:
+                with folder.claim(timeout) as acquired:
+                    if not acquired:
                         held.append(folder)
                         continue
                     display = _Display(folder, progress, overall)
                     if not folder.done and not folder.failure_file.exists():
                         _attempt(home, folder, device, worker, display)
                     display.close()
-            if (queue := held) and wait:
+            queue = held
+            if held and wait:
                 notice(f"Waiting for {len(held)} that another command is training.")
 
 

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from repro.schema import Strict
+from repro.schema import Record
 
 
-class Accuracy(Strict):
+class Accuracy(Record):
     """Of a class, or of all. Only the ultralytics protocols define precision and recall."""
 
     ap50: float

@@ -148,8 +148,8 @@ def test_a_score_names_its_split_protocol_threshold_and_cap(trained, repro):
 def test_what_is_recorded_is_what_ran(repro, home, monkeypatch):
     seen, update = [], Learner._update
 
-    def watched(learner, pace):
-        update(learner, pace)
+    def watched(learner, hyperparameters):
+        update(learner, hyperparameters)
         group = learner.optimizer.param_groups[0]
         seen.append((type(learner.optimizer).__name__, group["lr"], group["betas"][0]))
 
@@ -161,6 +161,16 @@ def test_what_is_recorded_is_what_ran(repro, home, monkeypatch):
     assert folder.run.spec.settings.model_dump(include=set(asked)) == asked
     assert seen == [("Adam", 0.0007, 0.85)] * 3  # 128 images in batches of 50
     assert [epoch.lr for epoch in folder.history] == [0.0007]
+
+
+def test_the_api_leaves_a_notebooks_allocator_alone_and_the_command_does_not(repro, monkeypatch):
+    tuned = []
+    monkeypatch.setattr("repro.devices.tuning.tune_malloc", lambda: tuned.append(True))
+    changes = {"epochs": 1, "imgsz": 64}
+    load("table6").run(rows=["baseline"], smoke=True, changes=changes, device="cpu")
+    assert not tuned
+    repro(*TRAINED, *QUICK[1:], "--device", "cpu")
+    assert tuned
 
 
 def test_rows_that_take_unequal_shares_of_their_weights_are_flagged(trained, repro):
@@ -211,7 +221,7 @@ def test_predict_on_a_video(trained, repro, home):
     writer.release()
     repro("predict", trained.id, "flight.avi", "--min-score", 0.05)
     out = home / "predictions" / trained.id
-    assert {one["frame"] for one in json.loads((out / "predictions.json").read_text())} == set(
+    assert {entry["frame"] for entry in json.loads((out / "predictions.json").read_text())} == set(
         range(11)
     )
     assert cv2.VideoCapture(str(out / "flight.avi.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 11

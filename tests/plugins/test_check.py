@@ -9,7 +9,7 @@ from tests.support import QUICK, design, write
 
 HEAD = "import random, torch\nfrom torch import nn\nfrom repro.plugins import *\n"
 BLOCK = """class Block(nn.Module):
-    def __init__(self, width):
+    def __init__(self, channels):
         super().__init__()
         {}
     def forward(self, x):
@@ -36,7 +36,7 @@ def check(home, key, source, name="Block"):
         ("self.k = random.random()", "return x * self.k", "same seed"),
         ("self.k = torch.rand(())", "return x * self.k", "saved and loaded"),
         (
-            "self.w = nn.Parameter(torch.ones(width, width, 1, 1))",
+            "self.w = nn.Parameter(torch.ones(channels, channels, 1, 1))",
             "return torch.conv2d(x, self.w)",
             "thop counts",
         ),
@@ -92,7 +92,7 @@ from repro.detectors.box_losses import siou
     (home / "ideas").rename(home / "moved")
     plan = ("run", "moved/idea.yaml", *QUICK, "--json", "--dry-run")
     assert [run["state"] for run in json.loads(repro(*plan).out)] == ["done", "done"]
-    write(home / "moved" / "mine.py", source + "# edited")
+    write(home / "moved" / "mine.py", source.replace("import siou", "import eiou as siou"))
     assert [run["state"] for run in json.loads(repro(*plan).out)] == ["done", "pending"]
     repro("score", second, "--split", "train")
 

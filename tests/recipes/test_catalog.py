@@ -7,7 +7,7 @@ from repro.recipes import catalog
 from repro.recipes.consistency import disagreements
 from repro.recipes.design import Design, parse_assignments
 from repro.recipes.recipe import Conditions
-from repro.recipes.run_spec import REVISION, specify
+from repro.recipes.run_spec import revision_of, specify
 from repro.recipes.starter import json_schema
 from repro.workspace import BUNDLED
 from tests.support import design
@@ -20,7 +20,7 @@ def load(folder, text, encoding="utf-8"):
 
 def run_ids(*names):
     recipes = catalog.find(list(names)).values()
-    return [specify(one.design(row), "data", 0).id for one in recipes for row in one.rows]
+    return [specify(recipe.design(row), "data", 0).id for recipe in recipes for row in recipe.rows]
 
 
 def test_tables_2_4_5_and_6_have_22_rows_and_16_distinct_runs():
@@ -52,11 +52,11 @@ def test_a_name_that_is_unclear_gets_the_choices(name, message):
 
 
 def test_the_papers_disagreements_with_themselves_are_found():
-    found = {
-        (one.row, one.metric): set(one.figures.values())
-        for one in disagreements(catalog.built_in())
+    figures = {
+        (clash.row, clash.metric): set(clash.figures.values())
+        for clash in disagreements(catalog.built_in())
     }
-    assert found == {
+    assert figures == {
         ("bifpn-c3ghost", "ap50"): {98.7, 98.3},
         ("bifpn-c3ghost", "ap"): {92.5, 92.4},
         ("bifpn", "ap"): {92.2, 92.5},
@@ -124,6 +124,36 @@ def test_set_changes_shared_settings_and_not_what_a_row_tests():
     assert detectors.design("centernet", conditions).settings.epochs == 2
 
 
+@pytest.mark.parametrize(
+    ("row", "unread"),
+    [
+        (
+            "{model: {detector: retinanet, backbone: darknet}, loss: wiou-v3}",
+            "model.backbone=darknet, loss.box=wiou-v3, which retinanet",
+        ),
+        ("{model: {detector: centernet, neck: pan}}", "model.neck=pan"),
+        ("{model: {detector: faster-rcnn}, settings: {assigner: widened}}", "assigner=widened"),
+        ("{model: {detector: cascade-rcnn}, smoke: {loss: {box_gain: 1}}}", "loss.box_gain=1"),
+        ("{model: {slim: true}}", "model.slim=True, which yolov8"),
+    ],
+)
+def test_a_key_that_a_row_states_and_its_family_ignores_is_refused(row, unread, tmp_path):
+    with pytest.raises(InputError, match=f"mine.yaml: row odd states {unread}"):
+        load(tmp_path, f"rows:\n  odd: {row}")
+
+
+def test_a_shared_key_is_for_the_rows_that_read_it(home, repro):
+    text = "loss: wiou-v3\nrows:\n  other: {model: {detector: retinanet}}\n"
+    recipe = load(home, text + "  yolo: {}")
+    specs = [specify(recipe.design(row), "test", 0) for row in recipe.rows]
+    assert specs == [design("detector=retinanet"), design("loss=wiou-v3")]
+    plan = ("run", "mine.yaml", "--dry-run", "--json")
+    assert "No row" not in repro(*plan).err
+    assert "reads loss.box=wiou-v3" in repro(*plan, "--set", "detector=centernet").err
+    refused = repro("run", "table6", "--smoke", "--set", "detector=centernet", status=2)
+    assert "which centernet does not read" in refused.err
+
+
 def test_a_runs_id_follows_what_it_computes():
     same = [(), ("fusion=concat",), ("ratio=0.9",), ("epochs=300",), ("lr0=1e-2",)]
     assert len({design(*changes).id for changes in same}) == 1
@@ -134,7 +164,7 @@ def test_a_runs_id_follows_what_it_computes():
         ("loss=inner-iou", "ratio=0.9"),
     ]
     ids = {design(*changes).id for changes in [(), *others]}
-    ids |= {design().with_seed(1).id, specify(Design(), "other data", 0).id}
+    ids |= {design().replace(seed=1).id, specify(Design(), "other data", 0).id}
     assert len(ids) == 7
 
 
@@ -142,7 +172,7 @@ def test_ids_and_defaults_stay_as_released():
     """An id leaves defaults out, so a changed default needs a new revision, or runs go stale."""
     stored = next((BUNDLED / "tests/results/format-1/results/runs").glob("*/run.json"))
     spec = json.loads(stored.read_text())["spec"]
-    assert spec["revision"] == REVISION
+    assert spec["revision"] == revision_of(Design())
     changed = parse_assignments(
         ["imgsz=64", "epochs=2", "batch=8", "nominal_batch=8", "close_mosaic=2"]
     )

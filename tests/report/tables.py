@@ -9,7 +9,7 @@ def analyse(figures, claims=None, designs=None, recipe=None, **table):
     """`figures` gives each row's AP50 by seed. The first row is the baseline."""
     rows = {row: {"claimed": (claims or {}).get(row, {})} for row in figures}
     recipe = Recipe.model_validate({"rows": rows} | (recipe or {}))
-    lines = [
+    table_rows = [
         TableRow(
             row,
             recipe.rows[row].claimed,
@@ -21,4 +21,4 @@ def analyse(figures, claims=None, designs=None, recipe=None, **table):
         )
         for row, values in figures.items()
     ]
-    return Analysis(Table("made-up", recipe, lines, "ultralytics-8.0", "best", **table))
+    return Analysis(Table("made-up", recipe, table_rows, "ultralytics-8.0", "best", **table))

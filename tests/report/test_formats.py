@@ -101,7 +101,8 @@ def test_the_same_records_give_the_same_bytes(form, study, repro, home):
 def test_protocol_and_epoch_switch_without_training(study, repro):
     options = [(), ("--protocol", "visdrone"), ("--checkpoint", "last")]
     tables = [
-        json.loads(repro("report", "results/study.yaml", "--json", *one).out) for one in options
+        json.loads(repro("report", "results/study.yaml", "--json", *option).out)
+        for option in options
     ]
     assert len({tuple(row["ap50"] for row in table) for table in tables}) == 3
     assert (tables[1][0]["protocol"], tables[1][0]["precision"]) == ("visdrone", None)

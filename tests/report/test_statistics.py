@@ -18,7 +18,9 @@ def simulated(effects, seeds, tables):
             + random.normal(33, 1, seeds)
             + random.normal(0, 0.3, (len(effects), seeds))
         )
-        fit = Fit({row: dict(enumerate(own)) for row, own in enumerate(figures)}, len(effects) - 1)
+        fit = Fit(
+            {row: dict(enumerate(by_seed)) for row, by_seed in enumerate(figures)}, len(effects) - 1
+        )
         yield [fit.difference([row], [0]) for row in range(1, len(effects))]
 
 
@@ -85,8 +87,8 @@ def test_an_inconclusive_claim_gets_the_seeds_that_would_decide_it():
 
 
 def test_on_unknown_data_only_the_direction_is_judged():
-    found = finding(1.0, 5.0, recipe={"not_comparable": "Other data."})
-    assert (found.verdict, found.reason) == ("supported", "in direction")
+    judged = finding(1.0, 5.0, recipe={"not_comparable": "Other data."})
+    assert (judged.verdict, judged.reason) == ("supported", "in direction")
 
 
 def test_no_verdict_without_runs_a_second_seed_or_the_papers_setting():
@@ -97,8 +99,8 @@ def test_no_verdict_without_runs_a_second_seed_or_the_papers_setting():
 
 def test_a_row_that_also_differs_in_batch_is_not_comparable_unless_that_is_all():
     base = {"loss.box": "ciou", "batch": 18}
-    found = finding(1, 1, designs={"base": base, "new": {"loss.box": "eiou", "batch": 9}})
-    assert (found.verdict, found.reason) == ("not comparable", "batch 9 against 18")
+    judged = finding(1, 1, designs={"base": base, "new": {"loss.box": "eiou", "batch": 9}})
+    assert (judged.verdict, judged.reason) == ("not comparable", "batch 9 against 18")
     assert finding(1, 1, designs={"base": base, "new": base | {"batch": 9}}).verdict == "supported"
 
 
@@ -123,11 +125,11 @@ def test_an_order_holds_no_better_than_its_weakest_link(rival, on_average, verdi
 
 
 def test_a_headline_gain_is_shown_as_points_and_as_relative():
-    (found,) = analyse(
+    (judged,) = analyse(
         {"base": 30 + NOISE[0], "new": 36 + NOISE[1]}, {"new": {"gain": {"ap50": 17.2}}}
     ).findings
-    assert found.verdict == "supported"
-    assert found.reason == "as a relative gain, and not as points; measured +6.0 points, or +20.0%"
+    assert judged.verdict == "supported"
+    assert judged.reason == "as a relative gain, and not as points; measured +6.0 points, or +20.0%"
 
 
 def test_check_passes_only_on_claims_that_are_supported():

@@ -75,7 +75,9 @@ def test_results_are_the_same_however_runs_are_spread_and_none_is_trained_twice(
     assert len(expected) == 2
     for name in ("workers", "shared"):
         assert outcomes(tmp_path / name) == expected
-        assert [one.log_file.read_text().count("Started") for one in Store(tmp_path / name)] == [
+        assert [
+            folder.log_file.read_text().count("Started") for folder in Store(tmp_path / name)
+        ] == [
             1,
             1,
         ]

@@ -1,0 +1,32 @@
+"""How the setting of some runs differs from the one that a recipe's claims are about."""
+
+from pathlib import Path
+
+from repro.data.dataset import DataUsed
+from repro.progress import counted
+from repro.recipes.design import assignments
+from repro.recipes.recipe import Conditions, Recipe
+
+
+def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[str]:
+    """Such as `smoke run`, or `short schedule: 30 epochs`. Any of them rules out a verdict."""
+    causes = ["smoke run"] if conditions.smoke else []
+    if recipe.departs:
+        causes.append(", ".join(recipe.departs))
+    if data.name != recipe.dataset:
+        causes.append(f"other data: {data.name}" + (f" ({data.caveat})" if data.caveat else ""))
+    elif data.caveat:
+        causes.append(data.caveat)
+    unchanged = Conditions(smoke=conditions.smoke)
+    before = [assignments(recipe.design(row, unchanged).model_dump()) for row in recipe.rows]
+    after = [assignments(recipe.design(row, conditions).model_dump()) for row in recipe.rows]
+    changed = {
+        key: value
+        for key, value in sorted(assignments(conditions.changes).items())
+        if any(old[key] != new[key] for old, new in zip(before, after, strict=True))
+    }
+    if "epochs" in changed and changed["epochs"] < before[0]["epochs"]:
+        causes.append(f"short schedule: {counted(changed.pop('epochs'), 'epoch')}")
+    if changed:
+        causes.append(", ".join(f"{key}={Path(str(value)).name}" for key, value in changed.items()))
+    return causes

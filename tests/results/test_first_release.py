@@ -1,0 +1,135 @@
+"""A workspace that the first release wrote, by running that release from the git history."""
+
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+from types import SimpleNamespace
+
+import pytest
+
+from repro.results.history import read_history
+from repro.results.store import Store
+from repro.workspace import BUNDLED
+from tests.results.logs import write_log
+from tests.runner.processes import finish, outcomes, start, wait_for
+from tests.support import write
+
+FIRST_RELEASE = "1740867"
+RECIPE = """\
+dataset: few
+settings: {epochs: 2, imgsz: 64, batch: 8, nominal_batch: 8}
+rows:
+  base: {}
+  mine: {model: {attention: "mine.py:Gate"}, loss: "mine.py:loss"}
+  centernet: {model: {detector: centernet, backbone: resnet18, slim: true}}
+"""
+PLUGIN = """\
+from torch import nn
+from repro.plugins import Conv, iou
+
+class Gate(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gate = Conv(channels, 1, 3, act=False)
+
+    def forward(self, x):
+        return x * self.gate(x).sigmoid()
+
+def loss(boxes):
+    return 2 * iou(boxes)
+"""
+RUN = ("run", "idea.yaml", "--seeds", 1, "--threads", 1)
+FINISHED = [RUN, (*RUN, "--rows", "base", "--set", "loss=mine.py:loss")]
+INTERRUPTED = (*RUN, "--rows", "mine", "--set", "epochs=8")
+IMAGES = "datasets/smoke/scenes/val/images"
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    """Its workspace, and what it said there."""
+    scratch = tmp_path_factory.mktemp("first-release")
+    archive = shutil.which("git") and subprocess.run(
+        ["git", "archive", FIRST_RELEASE], cwd=BUNDLED, capture_output=True
+    )
+    if not archive or archive.returncode:
+        pytest.skip(f"needs a clone that has commit {FIRST_RELEASE}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as source:
+        source.extractall(scratch / "source", filter="data")
+    home = scratch / "project"
+    write(home / "idea.yaml", RECIPE)
+    write(home / "mine.py", PLUGIN)
+    write_log(home / "log")
+
+    def old_repro(*arguments):
+        paths = {"PYTHONPATH": str(scratch / "source"), "REPRO_HOME": str(home)}
+        return subprocess.Popen(
+            [sys.executable, "-m", "repro", *map(str, arguments)],
+            env=os.environ | paths | {"OMP_NUM_THREADS": "1"},
+            cwd=home,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    assert "selftest" not in old_repro("--help").communicate()[0], "this is today's code"
+    finish(old_repro("data", "subset", "few", "--from", "smoke", "--train", 32, "--val", 8))
+    finish(old_repro("import", "log"))
+    for command in FINISHED:
+        finish(old_repro(*command))
+    finish(old_repro("predict", "mine", IMAGES, "--out", "old", "--min-score", 0.001))
+
+    process = old_repro(*INTERRUPTED)
+    wait_for(lambda: any(map(read_history, home.glob("results/runs/*/progress.csv"))), process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    rows = json.loads(old_repro("report", "--json").communicate()[0])
+    runs = json.loads(old_repro("status", "--json").communicate()[0])
+    interrupted = shutil.copytree(home / "results", scratch / "results")
+    finish(old_repro(*INTERRUPTED))
+    resumed = outcomes(home)
+    shutil.rmtree(home / "results")
+    interrupted.rename(home / "results")
+    return SimpleNamespace(home=home, rows=rows, runs=runs, resumed=resumed)
+
+
+def test_its_workspace_reports_the_same_trains_nothing_again_predicts_and_resumes(
+    first_release, repro, monkeypatch
+):
+    def enter(home):
+        monkeypatch.chdir(home)
+        monkeypatch.setenv("REPRO_HOME", str(home))
+        return home
+
+    def figures(rows):
+        """All that the first release reported of each row. A claim's text has today's words."""
+        keys = first_release.rows[0].keys() - {"recipe", "claims"}
+        return [{key: row[key] for key in keys} for row in rows]
+
+    home = enter(first_release.home)
+    assert sorted(run["state"] for run in first_release.runs) == ["done"] * 4 + ["interrupted"]
+    assert json.loads(repro("status", "--json").out) == first_release.runs
+    assert figures(json.loads(repro("report", "--json").out)) == figures(first_release.rows)
+
+    # Under that release, either of these would have lost runs.
+    write(home / "mine.py", f"{PLUGIN}\n\nclass Another(nn.Module):  # new\n    pass\n")
+    home = enter(home.rename(home.with_name("renamed")))
+    assert figures(json.loads(repro("report", "--json").out)) == figures(first_release.rows)
+    for command in FINISHED:
+        assert "Runs to train" not in repro(*command).err
+
+    (mine,) = (
+        run["id"] for run in first_release.runs if (run["row"], run["epochs"]) == ("mine", 2)
+    )
+    finish(start(home, "predict", mine, IMAGES, "--out", "new", "--min-score", 0.001))
+    old, new = (json.loads((home / out / "predictions.json").read_text()) for out in ("old", "new"))
+    assert len(old) > 100
+    assert new == old
+
+    assert "Resuming mine after epoch" in finish(start(home, *INTERRUPTED))
+    assert [folder.state() for folder in Store(home)] == ["done"] * 5
+    assert outcomes(home) == first_release.resumed
