@@ -24,13 +24,14 @@ _CLEAR_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2
 
 def notice(text: str, style: str | None = None) -> None:
     """Tell the user something, unwrapped so that commands and paths can be copied."""
-    messages.control(_CLEAR_LINE)  # a worker's parent may have its bar there
+    messages.control(_CLEAR_LINE)  # the parent process may have drawn a progress bar on this line
     messages.print(text, style=style, soft_wrap=True)
 
 
 def counted(number: int, noun: str) -> str:
     """As in "1 epoch" and "1,200 epochs"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
 
 
 def duration(seconds: float) -> str:
@@ -45,7 +46,7 @@ def duration(seconds: float) -> str:
 
 
 def bars(*extra: ProgressColumn) -> Progress:
-    """Bars with the time left. They vanish when done, and never show in a log file."""
+    """Progress bars with the time left. They vanish when done, and never show in a log file."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -61,6 +62,6 @@ def bars(*extra: ProgressColumn) -> Progress:
 
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Iterate under a bar."""
+    """Iterate with a progress bar."""
     with bars() as progress:
         yield from progress.track(items, total, description=description)

@@ -1,15 +1,18 @@
 """`repro data`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from repro.cli.options import Json, names, print_json
 from repro.data.dataset import Dataset
+from repro.data.export import ExportFormat
+from repro.data.export import export as export_dataset
 from repro.data.library import dataset_names, open_dataset
 from repro.data.manifest import manifests
+from repro.data.readers.layouts import DETECTABLE_LAYOUTS
 from repro.errors import InputError
 from repro.progress import notice
 from repro.report.layout import Column, Sheet
@@ -23,12 +26,12 @@ app = typer.Typer(
 )
 
 Name = Annotated[str, Argument(help="The dataset's name.")]
-Seed = Annotated[int, Option(min=0, help="Of the draw.")]
+Seed = Annotated[int, Option(min=0, help="Random seed for choosing the images.")]
 
 
 @app.command("list")
 def list_datasets(as_json: Json = False) -> None:
-    """List the datasets that are here, and those that can be fetched.
+    """List the datasets in the workspace, and those that can be fetched.
 
     Example: repro data list
     """
@@ -43,24 +46,21 @@ def list_datasets(as_json: Json = False) -> None:
     if as_json:
         print_json(states)
     else:
-        show(
-            Sheet(
-                [
-                    Column("Dataset", [*states], text=True),
-                    Column("Images", [*states.values()], text=True),
-                ]
-            )
-        )
+        name_column = Column("Dataset", list(states), text=True)
+        images_column = Column("Images", list(states.values()), text=True)
+        show(Sheet([name_column, images_column]))
 
 
 @app.command()
 def fetch(
-    name: Annotated[str, Argument(help="visdrone, shwd or carpk.")],
+    name: Annotated[str, Argument(help=f"The published dataset: {', '.join(manifests())}.")],
     copies: Annotated[
         list[Path] | None,
         Option("--from", help="Your own zip or folder, in place of a download. Repeatable."),
     ] = None,
-    split: Annotated[str | None, Option(help="Only these splits, as in val or train,val.")] = None,
+    split: Annotated[
+        str | None, Option(help="Fetch only these splits, as in val or train,val.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Download, verify and convert a published dataset.
@@ -69,10 +69,10 @@ def fetch(
     """
     from repro.data.fetch import fetch
 
-    def ask(archive: Path) -> str:
+    def ask_password(archive: Path) -> str:
         return typer.prompt(f"Password of {archive.name}", hide_input=True, err=True)
 
-    _summarise(fetch(workspace(), name, copies, names(split), ask), as_json)
+    _summarise(fetch(workspace(), name, copies, names(split), ask_password), as_json)
 
 
 @app.command()
@@ -81,11 +81,17 @@ def add(
     source: Annotated[Path, Option("--from", help="A folder, zip, data.yaml or COCO .json.")],
     layout: Annotated[
         str | None,
-        Option("--format", help="voc, coco, yolo or visdrone, if the layout leaves doubt."),
+        Option(
+            "--format",
+            help=f"The label format: {', '.join(DETECTABLE_LAYOUTS)}. Default: detected.",
+        ),
     ] = None,
-    classes: Annotated[str | None, Option(help="Only these, in this order, as in A,B.")] = None,
+    classes: Annotated[
+        str | None, Option(help="Keep only these classes, in this order, as in car,bus.")
+    ] = None,
     holdout: Annotated[
-        float | None, Option(help="The share of images to validate on, where there is no val.")
+        float | None,
+        Option(help="The fraction of images to hold out as val, if there is no val split."),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -97,91 +103,91 @@ def add(
     from repro.data import custom
 
     if holdout is not None and not 0 < holdout < 1:
-        raise InputError("--holdout is a share between 0 and 1, such as 0.1.")
+        raise InputError("--holdout is a fraction between 0 and 1, such as 0.1.")
     dataset = custom.add(workspace(), name, source, layout, names(classes), holdout, seed)
     _summarise(dataset, as_json)
     try:
         dataset.for_training()
     except InputError as error:
-        notice(f"It can be scored on, but {error}", "yellow")
+        notice(f"The dataset can be used for scoring, but {error}", "yellow")
 
 
 @app.command()
 def subset(
     name: Name,
-    of: Annotated[str, Option("--from", help="The dataset to draw from.")],
-    train: Annotated[int, Option(min=1, help="At most so many training images.")] = 500,
-    val: Annotated[int, Option(min=1, help="At most so many validation images.")] = 100,
+    parent: Annotated[str, Option("--from", help="The dataset to sample from.")],
+    train: Annotated[int, Option(min=1, help="The maximum number of training images.")] = 500,
+    val: Annotated[int, Option(min=1, help="The maximum number of validation images.")] = 100,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Draw a seeded subset of a dataset, for quick real runs.
+    """Sample a seeded subset of a dataset, for quick runs on real images.
 
     Example: repro data subset small --from visdrone --train 500 --val 100
     """
     from repro.data import custom
 
-    _summarise(custom.subset(workspace(), name, of, {"train": train, "val": val}, seed), as_json)
+    _summarise(
+        custom.subset(workspace(), name, parent, {"train": train, "val": val}, seed), as_json
+    )
 
 
 @app.command()
 def stats(
     name: Name,
     imgsz: Annotated[
-        int, Option(min=32, max=4096, help="The input size to measure objects at.")
+        int, Option(min=32, max=4096, help="The network input size at which objects are measured.")
     ] = 640,
     out: Annotated[Path | None, Option(help="A folder for plots and sample images.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Account for every label, and show classes, sizes, anchor coverage and shared images.
+    """Show annotation counts, classes, object sizes, anchor coverage and duplicate images.
 
     Example: repro data stats visdrone --out stats
     """
     from repro.report.dataset_stats import describe
-    from repro.report.datasets import dataset_sheets, oddities
+    from repro.report.datasets import dataset_sheets, dataset_warnings
 
     dataset = open_dataset(workspace(), name)
-    described = describe(dataset, imgsz)
+    split_stats = describe(dataset, imgsz)
     if out is not None:
         from repro.report.dataset_plots import draw_dataset
 
         notice(f"Wrote {', '.join(map(str, draw_dataset(dataset, imgsz, out)))}")
     if as_json:
-        print_json(described)
+        print_json(split_stats)
         return
-    for sheet in dataset_sheets(described, imgsz):
+    for sheet in dataset_sheets(split_stats, imgsz):
         show(sheet)
-    for line in oddities(described):
+    for line in dataset_warnings(split_stats):
         say(line, "yellow")
 
 
 @app.command()
 def export(
     name: Name,
-    layout: Annotated[Literal["yolo", "coco"], Option("--format", help="The layout to write.")],
-    out: Annotated[Path, Option(help="A new folder.")],
+    layout: Annotated[ExportFormat, Option("--format", help="The label format to write.")],
+    out: Annotated[Path, Option(help="The folder to write: new or empty.")],
 ) -> None:
     """Write a dataset for other tools.
 
     Example: repro data export visdrone --format yolo --out visdrone-yolo
     """
-    from repro.data.export import export
-
     dataset = open_dataset(workspace(), name)
-    export(dataset, layout, out)
+    export_dataset(dataset, layout, out)
     caveat = dataset.caveat(*dataset.index.splits)
     say(f"Wrote {out}" + (f" ({caveat})" if caveat else ""))
 
 
 def _summarise(dataset: Dataset, as_json: bool) -> None:
     from repro.report.dataset_stats import describe
-    from repro.report.datasets import dataset_sheets, oddities
+    from repro.report.datasets import dataset_sheets, dataset_warnings
 
-    described = describe(dataset)
+    split_stats = describe(dataset)
     if as_json:
-        print_json(described)
+        print_json(split_stats)
     else:
         say(f"{dataset.name} is ready, with the classes {', '.join(dataset.index.classes)}.\n")
-        show(dataset_sheets(described)[0])
-    for line in oddities(described):
+        show(dataset_sheets(split_stats)[0])
+    for line in dataset_warnings(split_stats):
         notice(line, "yellow")

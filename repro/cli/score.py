@@ -27,20 +27,31 @@ def score(
     predictions: Annotated[
         str, Argument(help="A folder or zip of .txt files, a COCO results .json, or a run.")
     ],
-    dataset: Annotated[str | None, Option(help="By default visdrone, or the run's own.")] = None,
-    split: Annotated[str | None, Option(help="By default, the one for validation.")] = None,
+    dataset: Annotated[
+        str | None,
+        Option(help="The dataset to score against. Default: the run's dataset, or visdrone."),
+    ] = None,
+    split: Annotated[
+        str | None, Option(help="The split to score against. Default: the validation split.")
+    ] = None,
     protocol: Protocol = None,
     explain: Annotated[
-        bool, Option("--explain", help="Split the gaps between protocols into their causes.")
+        bool, Option("--explain", help="Break the AP gaps between protocols down by cause.")
     ] = False,
     plot: Annotated[
         Path | None, Option(help="Draw precision-recall curves to this .png or .pdf.")
     ] = None,
     layout: Annotated[
-        Literal["visdrone", "yolo"] | None, Option("--format", help="Of .txt files, if not plain.")
+        Literal["visdrone", "yolo"] | None,
+        Option("--format", help="The format of the .txt files. Default: detected from their rows."),
     ] = None,
     category_base: Annotated[
-        int | None, Option(min=0, max=1, help="The first class's category_id in a .json.")
+        int | None,
+        Option(
+            min=0,
+            max=1,
+            help="The first class's category_id in a COCO results .json. Default: inferred.",
+        ),
     ] = None,
     allow_missing: Annotated[
         bool, Option("--allow-missing", help="Take a missing result file to mean no detections.")
@@ -50,7 +61,7 @@ def score(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score any detector's output, or one of our runs, under every protocol.
+    """Score any detector's output, or a trained run, under every protocol.
 
     Example: repro score predictions.json --dataset visdrone --split val --explain
     """
@@ -62,20 +73,20 @@ def score(
         from repro.runner import trained
 
         folder = Store(home).find(predictions)
-        data, labels = trained.open_split(home, folder, dataset, split)
-        found = trained.predictions(folder, checkpoint, labels, options.one_device(device), sliced)
+        data, gt = trained.open_split(home, folder, dataset, split)
+        detections = trained.predictions(folder, checkpoint, gt, options.one_device(device), sliced)
     else:
         from repro.scoring import coco_results, text_results
 
         if sliced:
             raise InputError("--slice makes new predictions, and so needs a run.")
         data = open_dataset(home, dataset or "visdrone")
-        labels = data.split(split or data.default_split)
+        gt = data.split(split or data.default_split)
         if path.suffix.lower() == ".json":
-            found = coco_results.read(path, labels, category_base)
+            detections = coco_results.read(path, gt, category_base)
         else:
-            found = text_results.read(path, labels, layout, allow_missing)
-    _present(data, labels, found, protocol, explain, plot, as_json)
+            detections = text_results.read(path, gt, layout, allow_missing)
+    _score_and_show(data, gt, detections, protocol, explain, plot, as_json)
 
 
 def _names_a_run(path: Path) -> bool:
@@ -86,41 +97,45 @@ def _names_a_run(path: Path) -> bool:
     return True
 
 
-def _present(
+def _score_and_show(
     data: Dataset,
-    labels: Split,
-    found: Detections,
+    gt: Split,
+    detections: Detections,
     protocol: str | None,
-    explaining: bool,
+    explain: bool,
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    scores = {
-        name: score_under(labels, found, name) for name in PROTOCOLS if protocol in (None, name)
-    }
-    start, caveat = protocol or DEFAULT_PROTOCOL, data.caveat(labels.name)
-    gaps = explain_gaps(labels, found, start) if explaining else {}
-    subject = f"{data.name} {labels.name}" + (f" ({caveat})" if caveat else "")
+    protocols = [protocol] if protocol else list(PROTOCOLS)
+    scores = {name: score_under(gt, detections, name) for name in protocols}
+    base_protocol, caveat = protocol or DEFAULT_PROTOCOL, data.caveat(gt.name)
+    gaps = explain_gaps(gt, detections, base_protocol) if explain else {}
+    subject = f"{data.name} {gt.name}" + (f" ({caveat})" if caveat else "")
     if plot:
         from repro.report.plots import draw_precision_curves
 
-        draw_precision_curves(precision_curves(labels, found, start), f"{subject}, {start}", plot)
+        draw_precision_curves(
+            precision_curves(gt, detections, base_protocol), f"{subject}, {base_protocol}", plot
+        )
         notice(f"Wrote {plot}")
     if as_json:
-        place = {"dataset": data.name, "split": labels.name, "labels": labels.fingerprint}
-        document = {
-            name: one.model_dump() | place | {"caveat": caveat} for name, one in scores.items()
+        provenance = {
+            "dataset": data.name,
+            "split": gt.name,
+            "labels": gt.fingerprint,
+            "caveat": caveat,
         }
+        document = {name: result.model_dump() | provenance for name, result in scores.items()}
         if gaps:
-            document[start]["gaps"] = {
+            document[base_protocol]["gaps"] = {
                 name: {cause: effect._asdict() for cause, effect in causes.items()}
                 for name, causes in gaps.items()
             }
         options.print_json(document)
         return
-    sizes = f"{counted(len(found), 'detection')} on the {counted(len(labels), 'image')}"
-    say(f"{sizes} of {subject}\n", "bold")
+    counts = f"{counted(len(detections), 'detection')} on the {counted(len(gt), 'image')}"
+    say(f"{counts} of {subject}\n", "bold")
     for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
         show(sheet)
     if gaps:
-        show(gap_sheet(start, gaps))
+        show(gap_sheet(base_protocol, gaps))

@@ -1,4 +1,4 @@
-"""Unpacking zip archives, safely and whole or not at all."""
+"""Unpacking zip archives atomically, with guards against path traversal and zip bombs."""
 
 import shutil
 import zlib
@@ -16,12 +16,13 @@ MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_MEMBERS = 2_000_000
 MAX_EXPANSION = 200  # images hardly compress, and labels about ten times
 _ALWAYS_ALLOWED_BYTES = 2**28
+_ENCRYPTED_FLAG = 1
 
 AskPassword = Callable[[Path], str]
 
 
-def unpacked(path: Path, folder: Path, ask_password: AskPassword | None = None) -> str:
-    """Where to read a source: in place or, for a zip, unpacked below a dataset's folder."""
+def unpack_if_zip(path: Path, folder: Path, ask_password: AskPassword | None = None) -> str:
+    """The path to read a source at: its absolute path, or for a zip, one relative to `folder`."""
     path = path.expanduser().resolve()
     if not path.exists():
         raise InputError(f"there is no {path}.")
@@ -30,9 +31,9 @@ def unpacked(path: Path, folder: Path, ask_password: AskPassword | None = None) 
     try:
         with ZipFile(path) as archive:
             members = checked_members(archive, MAX_UNPACKED_BYTES)
-            content = digest([(member.filename, member.CRC) for member in members])
+            content_digest = digest([(member.filename, member.CRC) for member in members])
             # The archive's name is kept, since it may be all that names the split.
-            location = Path("unpacked", content, path.stem)
+            location = Path("unpacked", content_digest, path.stem)
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".unpack.lock"):
                 if not (folder / location).is_dir():
@@ -47,23 +48,26 @@ def unpacked(path: Path, folder: Path, ask_password: AskPassword | None = None) 
 
 def checked_members(archive: ZipFile, limit: int) -> list[ZipInfo]:
     """The files of an archive, which is refused if a path escapes or it unpacks to too much."""
-    listed = archive.infolist()
-    if len(listed) > MAX_MEMBERS:
+    entries = archive.infolist()
+    if len(entries) > MAX_MEMBERS:
         raise InputError(f"{archive.filename} has over {MAX_MEMBERS:,} files, which is the limit.")
     members = []
-    for member in listed:
+    for member in entries:
         name = PureWindowsPath(member.filename)  # which reads both kinds of slash
         if name.anchor or ".." in name.parts:
-            raise InputError(f"{archive.filename} is refused: '{member.filename}' leads outside.")
+            raise InputError(
+                f"{archive.filename} is refused: '{member.filename}' leads outside the archive."
+            )
         if not member.is_dir() and not any(map(is_os_junk, name.parts)):
             members.append(member)
-    size = sum(member.file_size for member in members)
-    packed = Path(str(archive.filename)).stat().st_size
-    limit = min(limit, max(MAX_EXPANSION * packed, _ALWAYS_ALLOWED_BYTES))
-    if size > limit:
+    unpacked_bytes = sum(member.file_size for member in members)
+    zip_bytes = Path(str(archive.filename)).stat().st_size
+    limit = min(limit, max(MAX_EXPANSION * zip_bytes, _ALWAYS_ALLOWED_BYTES))
+    if unpacked_bytes > limit:
         raise InputError(
-            f"{archive.filename} is refused: it unpacks to {size:,} bytes, and the limit for an "
-            f"archive of its size is {limit:,}. If you trust it, unpack it and pass the folder."
+            f"{archive.filename} is refused: it unpacks to {unpacked_bytes:,} bytes, and the "
+            f"limit for an archive of its size is {limit:,}. If you trust it, unpack it and pass "
+            "the folder."
         )
     return members
 
@@ -72,7 +76,7 @@ def _extract(
     archive: ZipFile, members: list[ZipInfo], target: Path, ask_password: AskPassword | None
 ) -> None:
     path = Path(str(archive.filename))
-    if any(member.flag_bits & 1 for member in members):
+    if any(member.flag_bits & _ENCRYPTED_FLAG for member in members):
         if ask_password is None:
             raise InputError(f"{path} has a password. Unpack it yourself and pass the folder.")
         archive.setpassword(ask_password(path).encode())
@@ -88,4 +92,4 @@ def _extract(
             except RuntimeError as error:
                 if isinstance(error, NotImplementedError):
                     raise
-                raise InputError(f"that is not the password of {path}.") from None
+                raise InputError(f"wrong password for {path}.") from None

@@ -17,7 +17,7 @@ from repro.progress import track
 
 @dataclass(frozen=True)
 class ScaledImages:
-    """A split's images with their long side at the network's input size."""
+    """A split's images resized so that the long side is `imgsz`."""
 
     split: Split
     imgsz: int
@@ -27,7 +27,7 @@ class ScaledImages:
 
     @property
     def gains(self) -> Array:
-        """(images, 4): what the corners of a box in original pixels are multiplied by."""
+        """(images, 4): the factors that take xyxy from original to resized pixels."""
         return np.tile(self.sizes / self.split.sizes, 2)
 
 
@@ -38,7 +38,8 @@ def scaled_sizes(sizes: Array, imgsz: int) -> Array:
 
 
 def scale_image(image: Array, imgsz: int) -> Array:
-    (size,) = scaled_sizes(np.array([image.shape[1::-1]]), imgsz).tolist()
+    height, width = image.shape[:2]
+    size = scaled_sizes(np.array([[width, height]]), imgsz)[0].tolist()
     return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
 
@@ -47,14 +48,15 @@ def cache_path(split: Split, imgsz: int, folder: Path) -> Path:
 
 
 def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
-    """Map a split's cache, building it first if need be."""
+    """Memory-map a split's cache, building it first if need be."""
     sizes = scaled_sizes(split.sizes, imgsz)
     starts = offsets_from_counts(sizes.prod(axis=1) * 3)
     path = cache_path(split, imgsz, folder)
 
-    def scaled(index: int) -> Array:
+    def load_scaled(index: int) -> Array:
         image = read_image(split.path(index))
-        if list(image.shape[1::-1]) != split.sizes[index].tolist():
+        height, width = image.shape[:2]
+        if [width, height] != split.sizes[index].tolist():
             raise InputError(
                 f"{split.path(index)} is not the size that its header says. Save it again."
             )
@@ -66,7 +68,7 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
             remove_drafts(folder)
             require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
             with atomic_file(path) as file:
-                images = in_threads(scaled, range(len(split)))
+                images = in_threads(load_scaled, range(len(split)))
                 for image in track(images, f"Caching {split.name}", len(split)):
                     file.write(image.data)
     # Copy-on-write only because torch wants writable memory; nothing writes.

@@ -1,4 +1,4 @@
-"""From a reader's samples to a converted dataset, and noticing when the source has changed."""
+"""Converting a reader's samples to the arrays and index that the workspace stores."""
 
 import hashlib
 import os
@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from repro.arrays import Array
 from repro.data.dataset import INDEX, Dataset, Draw, Index, Source, SplitEntry, labels_path, stamp
-from repro.data.images import Measurement, in_threads, measure
+from repro.data.images import ImageInfo, in_threads, read_image_info
 from repro.data.manifest import Manifest, manifests
-from repro.data.readers.base import Reading, Sample
+from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind
 from repro.errors import InputError, first_few, unknown
@@ -24,44 +24,47 @@ def convert(
     folder: Path,
     index: Index,
     sources: dict[str, Source],
-    already_read: dict[str, Reading] | None = None,
+    already_parsed: dict[str, ParsedSource] | None = None,
 ) -> Dataset:
     """Convert splits from their sources, and add them to those that `index` has."""
-    readings = dict(already_read or {})
+    parsed_by_path = dict(already_parsed or {})
     for source in sources.values():
-        if source.path not in readings:
-            readings[source.path] = read_layout(folder / source.path, source.layout)
-    for note in dict.fromkeys(note for reading in readings.values() for note in reading.notes):
+        if source.path not in parsed_by_path:
+            parsed_by_path[source.path] = read_layout(folder / source.path, source.layout)
+    notes = [note for parsed in parsed_by_path.values() for note in parsed.notes]
+    for note in dict.fromkeys(notes):
         notice(note, "yellow")
 
     arrays, entries = {}, {}
     for name, source in sources.items():
-        reading, root = readings[source.path], folder / source.path
-        if source.part not in reading.splits:
-            raise InputError(f"{root}: {unknown('split', source.part, reading.splits)}")
+        parsed, root = parsed_by_path[source.path], folder / source.path
+        if source.part not in parsed.splits:
+            raise InputError(f"{root}: {unknown('split', source.part, parsed.splits)}")
         manifest = manifests()[source.manifest] if source.manifest else None
-        classes, relabel = _classes(reading, source, manifest)
-        samples = sorted(_drawn(reading.splits[source.part], source.draws), key=_by_name)
+        classes, class_map = _map_classes(parsed, source, manifest)
+        samples = sorted(_apply_draws(parsed.splits[source.part], source.draws), key=_by_name)
         if not samples:
             raise InputError(f"the {name} split would have no images.")
-        measured = in_threads(measure, [sample.image for sample in samples])
-        measurements = list(track(measured, f"Reading {name}", len(samples)))
-        _check_sizes(samples, measurements, strict=manifest is None)
-        arrays[name] = _arrays(samples, measurements, root, relabel, reading.relative)
-        watched = sorted(os.path.relpath(path, root) for path in reading.watched)
+        pending_infos = in_threads(read_image_info, [sample.image for sample in samples])
+        image_infos = list(track(pending_infos, f"Reading {name}", len(samples)))
+        _check_stated_sizes(samples, image_infos, strict=manifest is None)
+        arrays[name] = _split_arrays(samples, image_infos, root, class_map, parsed.normalised)
+        watched = sorted(os.path.relpath(path, root) for path in parsed.watched)
         entries[name] = SplitEntry(
             source=source,
             watched=watched,
             stamp=stamp(root, watched),
-            fingerprint=_fingerprint(classes, arrays[name], measurements),
+            fingerprint=_fingerprint(classes, arrays[name], image_infos),
             images=len(samples),
             objects=int((arrays[name]["kind"] == Kind.OBJECT).sum()),
         )
-        ids = reading.category_ids
+        category_ids = parsed.category_ids
+        if category_ids:
+            category_ids = [category_ids[parsed.classes.index(picked)] for picked in classes]
         index = index.model_copy(
             update={
                 "classes": classes,
-                "category_ids": ids and [ids[reading.classes.index(name)] for name in classes],
+                "category_ids": category_ids,
                 "splits": index.splits | entries,
             }
         )
@@ -72,66 +75,74 @@ def _by_name(sample: Sample) -> tuple[str, Path]:
     return sample.image.stem, sample.image
 
 
-def _drawn(samples: list[Sample], draws: list[Draw]) -> list[Sample]:
-    """Shuffling by a hash of the name gives the same draw on every machine and release."""
+def _apply_draws(samples: list[Sample], draws: list[Draw]) -> list[Sample]:
+    """Shuffle and slice. The order is by a hash of seed and name, so the same on every machine."""
     for draw in draws:
         order = np.argsort([digest([draw.seed, sample.image.stem]) for sample in samples])
         samples = [samples[index] for index in order[draw.start : draw.stop]]
     return samples
 
 
-def _classes(
-    reading: Reading, source: Source, manifest: Manifest | None
+def _map_classes(
+    parsed: ParsedSource, source: Source, manifest: Manifest | None
 ) -> tuple[list[str], Array]:
-    """The dataset's classes, and the new label of each of the source's (-1 if not picked)."""
-    found = reading.classes
+    """The dataset's class names, and a map from the source's class indices to the dataset's.
+
+    A class that was not picked maps to -1.
+    """
+    source_names = parsed.classes
     if manifest:
-        found = [manifest.rename.get(name, name) for name in found]
-        if strays := [name for name in found if name not in manifest.classes]:
-            problem = unknown("class", strays[0], manifest.classes)
+        source_names = [manifest.rename.get(name, name) for name in source_names]
+        if unknown_names := [name for name in source_names if name not in manifest.classes]:
+            problem = unknown("class", unknown_names[0], manifest.classes)
             raise InputError(f"{source.path} is not {manifest.title}: {problem}")
-    elif missing := [name for name in source.classes or [] if name not in found]:
-        raise InputError(f"--classes: {unknown('class', missing[0], found)}")
-    classes = source.classes or list(dict.fromkeys(found if reading.numbered else sorted(found)))
-    labels = [classes.index(name) if name in classes else -1 for name in found]
-    return classes, np.array([*labels, -1])  # the last is for the label -1
+    elif missing := [name for name in source.classes or [] if name not in source_names]:
+        raise InputError(f"--classes: {unknown('class', missing[0], source_names)}")
+    if source.classes:
+        classes = source.classes
+    elif parsed.classes_ordered:
+        classes = list(dict.fromkeys(source_names))
+    else:
+        classes = sorted(set(source_names))
+    class_map = [classes.index(name) if name in classes else -1 for name in source_names]
+    return classes, np.array([*class_map, -1])  # the extra entry maps the index -1 to itself
 
 
-def _check_sizes(samples: list[Sample], measurements: list[Measurement], strict: bool) -> None:
+def _check_stated_sizes(samples: list[Sample], image_infos: list[ImageInfo], strict: bool) -> None:
     """Labels drawn on a larger, smaller or unrotated copy of an image do not fit it."""
-    misfits = [
-        f"{sample.image} is {found.width}×{found.height} when upright, and its labels say "
+    mismatches = [
+        f"{sample.image} is {info.width}×{info.height} when upright, and its labels say "
         f"{sample.stated_size[0]}×{sample.stated_size[1]}"
-        for sample, found in zip(samples, measurements, strict=True)
-        if sample.stated_size and sample.stated_size != found[:2]
+        for sample, info in zip(samples, image_infos, strict=True)
+        if sample.stated_size and sample.stated_size != (info.width, info.height)
     ]
-    if misfits and strict:
+    if mismatches and strict:
         raise InputError(
-            f"{first_few(misfits, 1)}. If the image was resized or rotated after labelling, "
+            f"{first_few(mismatches, 1)}. If the image was resized or rotated after labelling, "
             "restore it. If the boxes do fit it, correct the size in the labels."
         )
-    if misfits:
-        notice(f"Sizes are taken from the images: {first_few(misfits, 1)}.", "yellow")
+    if mismatches:
+        notice(f"Sizes are taken from the images: {first_few(mismatches, 1)}.", "yellow")
 
 
-def _arrays(
+def _split_arrays(
     samples: list[Sample],
-    measurements: list[Measurement],
+    image_infos: list[ImageInfo],
     root: Path,
-    relabel: Array,
-    relative: bool,
+    class_map: Array,
+    normalised: bool,
 ) -> dict[str, Array]:
-    sizes = np.array([found[:2] for found in measurements], np.int64)
+    sizes = np.array([(info.width, info.height) for info in image_infos], np.int64)
     image = np.repeat(np.arange(len(samples)), [len(sample.label) for sample in samples])
     boxes = np.concatenate([sample.boxes for sample in samples])
-    if relative:
+    if normalised:
         boxes = (boxes * np.tile(sizes[image], 2)).round(4)
-    label = relabel[np.concatenate([sample.label for sample in samples])]
+    label = class_map[np.concatenate([sample.label for sample in samples])]
     kind = np.concatenate([sample.kind for sample in samples]).astype(np.int8)
     kind[(label < 0) & (kind != Kind.REGION)] = Kind.OTHER
     return {
         "files": np.array([os.path.relpath(sample.image, root) for sample in samples]),
-        "checksums": np.array([found.checksum.hex() for found in measurements]),
+        "checksums": np.array([info.checksum.hex() for info in image_infos]),
         "image_ids": np.array([sample.id for sample in samples if sample.id], np.str_),
         "sizes": sizes,
         "image": image,
@@ -141,11 +152,9 @@ def _arrays(
     }
 
 
-def _fingerprint(
-    classes: list[str], arrays: dict[str, Array], measurements: list[Measurement]
-) -> str:
-    """Of content alone: the same on any machine, and however the label files were saved."""
-    content = hashlib.sha256(b"".join(found.checksum for found in measurements))
+def _fingerprint(classes: list[str], arrays: dict[str, Array], image_infos: list[ImageInfo]) -> str:
+    """A hash of content alone: the same on any machine, however the label files were saved."""
+    content = hashlib.sha256(b"".join(info.checksum for info in image_infos))
     for key in ("image", "boxes", "label", "kind"):
         content.update(arrays[key].astype("<f8").tobytes())
     return digest([classes, content.hexdigest()])
@@ -157,14 +166,14 @@ def _save(dataset: Dataset, arrays: dict[str, dict[str, Array]]) -> Dataset:
     paths = {name: labels_path(folder, entry.fingerprint, name) for name, entry in splits.items()}
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        before = Dataset.read(folder).index.splits if (folder / INDEX).is_file() else {}
+        old_splits = Dataset.read(folder).index.splits if (folder / INDEX).is_file() else {}
         for name, columns in arrays.items():
             with atomic_file(paths[name]) as file:
                 np.savez(file, allow_pickle=False, **columns)
         write_stored(folder / INDEX, dataset.index)
-        current = {entry.fingerprint for entry in splits.values()}
-        for name, entry in before.items():
-            if entry.fingerprint not in current:
+        fingerprints = {entry.fingerprint for entry in splits.values()}
+        for name, entry in old_splits.items():
+            if entry.fingerprint not in fingerprints:
                 labels_path(folder, entry.fingerprint, name).unlink(missing_ok=True)
                 for cache in dataset.cache_folder.glob(f"{entry.fingerprint}-*.rgb"):
                     cache.unlink()

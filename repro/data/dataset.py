@@ -47,8 +47,8 @@ class Source(Record):
     path: str  # absolute, or relative to the dataset's folder
     layout: str
     part: str  # the split's name in the source
-    classes: list[str] | None = None  # those picked, in order
-    manifest: str | None = None  # of the published dataset that this is
+    classes: list[str] | None = None  # the classes picked, in order
+    manifest: str | None = None  # the published dataset's name, if this is one
     packed: Packed | None = None
     draws: list[Draw] = Field(default_factory=list)
 
@@ -58,7 +58,7 @@ class SplitEntry(Record):
 
     source: Source
     watched: list[str]  # the folders and files that were read, relative to the source
-    stamp: str  # of their names, sizes and times
+    stamp: str  # a digest of their names, sizes and times
     fingerprint: str
     images: int
     objects: int
@@ -71,7 +71,7 @@ class Index(Record):
     origin: Literal["published", "own", "generated"]
     subset_of: str | None = None
     classes: list[str] = Field(default_factory=list)
-    category_ids: list[int] | None = None  # of the classes, in a COCO source
+    category_ids: list[int] | None = None  # each class's id in a COCO source
     train: str = "train"
     val: str = "val"
     splits: dict[str, SplitEntry] = Field(default_factory=dict)
@@ -109,7 +109,7 @@ class Dataset:
 
     @property
     def default_split(self) -> str:
-        """To score on: the one for validation, or the only one."""
+        """The split to score on: the validation split, or the only one there is."""
         splits = list(self.index.splits)
         return splits[0] if len(splits) == 1 else self.index.val
 
@@ -137,7 +137,7 @@ class Dataset:
             )
 
     def caveat(self, *splits: str) -> str | None:
-        """How these splits fall short of the published ones, for every place that shows them."""
+        """How these splits differ from the published data. It is shown beside their results."""
         if self.index.origin == "generated":
             return "generated scenes"
         if self.index.subset_of:
@@ -145,30 +145,33 @@ class Dataset:
         if self.index.origin == "own":
             held_out = any(self.entry(name).source.draws for name in splits)
             return "val is a seeded share of the training images" if held_out else None
-        gaps = []
+        shortfalls = []
         for name in splits:
-            ours, published = self.entry(name), manifests()[self.name].splits.get(name)
-            if published and ours.images != published.images:
-                gaps.append(f"{name} has {ours.images:,} of {published.images:,} images")
-            elif published and published.objects not in (None, ours.objects):
-                gaps.append(f"{name} has {ours.objects:,} of {published.objects:,} objects")
-        return f"partial copy: {', '.join(gaps)}" if gaps else None
+            entry, published = self.entry(name), manifests()[self.name].splits.get(name)
+            if published and entry.images != published.images:
+                shortfalls.append(f"{name} has {entry.images:,} of {published.images:,} images")
+            elif published and published.objects not in (None, entry.objects):
+                shortfalls.append(f"{name} has {entry.objects:,} of {published.objects:,} objects")
+        return f"partial copy: {', '.join(shortfalls)}" if shortfalls else None
 
     def for_training(self) -> DataUsed:
         """Describe the training and validation splits, which must both be there."""
         names = (self.index.train, self.index.val)
         if missing := [name for name in names if name not in self.index.splits]:
-            mend = f"Get the rest with: repro data fetch {self.name}"
+            advice = f"Get the rest with: repro data fetch {self.name}"
             if self.index.origin != "published":
                 source = next(iter(self.index.splits.values())).source
-                picked = f" --classes {quote(','.join(source.classes))}" if source.classes else ""
-                mend = (
-                    f"Hold out a seeded tenth for validation with: repro data add {self.name} "
-                    f"--from {quote(str(self.folder / source.path))}{picked} --holdout 0.1"
+                classes_option = ""
+                if source.classes:
+                    classes_option = f" --classes {quote(','.join(source.classes))}"
+                advice = (
+                    f"Hold out 10% for validation with: repro data add {self.name} "
+                    f"--from {quote(str(self.folder / source.path))}{classes_option} "
+                    "--holdout 0.1"
                 )
             raise InputError(
                 f"training needs a {' and a '.join(missing)} split, and {self.name} has only: "
-                f"{', '.join(self.index.splits)}. {mend}"
+                f"{', '.join(self.index.splits)}. {advice}"
             )
         train, val = map(self.entry, names)
         for name, entry in zip(names, (train, val), strict=True):
@@ -193,7 +196,7 @@ def stamp(root: Path, watched: Iterable[str]) -> str:
         path = Path(os.path.normpath(root / name))
         if path.is_dir():
             with os.scandir(path) as entries:
-                files = [(e.name, e.stat()) for e in entries if e.is_file()]
+                files = [(entry.name, entry.stat()) for entry in entries if entry.is_file()]
         else:
             files = [(name, path.stat())] if path.exists() else []
         listing.append(

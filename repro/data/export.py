@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import yaml
@@ -15,8 +16,10 @@ from repro.data.split import Kind, Split
 from repro.files import atomic_folder, require_space
 from repro.progress import counted, notice, track
 
+ExportFormat = Literal["yolo", "coco"]
 
-def export(dataset: Dataset, layout: str, out: Path) -> None:
+
+def export(dataset: Dataset, layout: ExportFormat, out: Path) -> None:
     """Write every split, with copies of its images, to a new folder."""
     splits = [dataset.split(name) for name in dataset.index.splits]
     with atomic_folder(out) as folder:
@@ -33,16 +36,17 @@ def export(dataset: Dataset, layout: str, out: Path) -> None:
             written = _WRITERS[layout](split, folder)
             if left_out := len(split.kind) - written:
                 notice(
-                    f"{split.name}: left out {counted(left_out, 'row')} that {layout} cannot hold."
+                    f"{split.name}: left out {counted(left_out, 'annotation')} that the {layout} "
+                    "format cannot hold."
                 )
         if layout == "yolo":
-            _write_description(dataset, folder)
+            _write_data_yaml(dataset, folder)
 
 
 def coco_image_ids(split: Split) -> list[int | str]:
     """A COCO source's own ids, or else numbers from 1 in order of name."""
-    own: list[int | str] = [int(text) if text.isdecimal() else text for text in split.image_ids]
-    return own or [*range(1, len(split) + 1)]
+    ids: list[int | str] = [int(text) if text.isdecimal() else text for text in split.image_ids]
+    return ids or list(range(1, len(split) + 1))
 
 
 def coco_category_ids(split: Split) -> list[int]:
@@ -51,63 +55,72 @@ def coco_category_ids(split: Split) -> list[int]:
 
 
 def _write_yolo(split: Split, folder: Path) -> int:
-    """Only the rows that training uses, clipped, since ultralytics drops an image for a bad one."""
+    """Only the training boxes, clipped, since ultralytics drops an image that has a bad box."""
     rows = split.trainable
-    image, boxes = split.image[rows], xyxy_to_xywh(split.clipped[rows])
-    boxes[:, :2] += boxes[:, 2:] / 2
-    table = np.column_stack([split.label[rows], boxes / np.tile(split.sizes[image], 2)]).tolist()
+    image = split.image[rows]
+    cxcywh = xyxy_to_xywh(split.clipped[rows])
+    cxcywh[:, :2] += cxcywh[:, 2:] / 2
+    normalised = cxcywh / np.tile(split.sizes[image], 2)
+    table = np.column_stack([split.label[rows], normalised]).tolist()
     labels = folder / "labels" / split.name
     labels.mkdir(parents=True)
     starts = offsets_from_ids(image, len(split))
     for index, stem in enumerate(split.stems):
-        own = table[starts[index] : starts[index + 1]]
-        lines = ("{:.0f} {:.10f} {:.10f} {:.10f} {:.10f}\n".format(*row) for row in own)
+        image_rows = table[starts[index] : starts[index + 1]]
+        lines = ("{:.0f} {:.10f} {:.10f} {:.10f} {:.10f}\n".format(*row) for row in image_rows)
         (labels / f"{stem}.txt").write_text("".join(lines))
     return len(table)
 
 
-def _write_description(dataset: Dataset, folder: Path) -> None:
+def _write_data_yaml(dataset: Dataset, folder: Path) -> None:
     index = dataset.index
     test = next((name for name in index.splits if name.startswith("test")), "")
     roles = {"train": index.train, "val": index.val, "test": test if test != index.val else ""}
     paths = {role: f"images/{name}" for role, name in roles.items() if name in index.splits}
     # Ultralytics insists on both keys, even to validate alone.
-    only = next(iter(paths.values()), f"images/{next(iter(index.splits))}")
-    description = {"train": only, "val": only} | paths | {"names": dict(enumerate(index.classes))}
-    text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True)
+    fallback = next(iter(paths.values()), f"images/{next(iter(index.splits))}")
+    paths = {"train": fallback, "val": fallback} | paths
+    data_yaml = paths | {"names": dict(enumerate(index.classes))}
+    text = yaml.safe_dump(data_yaml, sort_keys=False, allow_unicode=True)
     (folder / "data.yaml").write_text(text, encoding="utf-8")
 
 
 def _write_coco(split: Split, folder: Path) -> int:
     image_ids, category_ids = coco_image_ids(split), coco_category_ids(split)
     rows = np.flatnonzero(split.kind <= Kind.IGNORED)
-    document = {
-        "info": {"description": split.name},
-        "images": [
-            {"id": image_ids[index], "file_name": split.path(index).name, "width": w, "height": h}
-            for index, (w, h) in enumerate(split.sizes.tolist())
-        ],
-        "annotations": [
+    images = [
+        {"id": image_ids[index], "file_name": split.path(index).name, "width": w, "height": h}
+        for index, (w, h) in enumerate(split.sizes.tolist())
+    ]
+    annotations: list[dict[str, object]] = []
+    for row, xywh in zip(rows, split.boxes[rows].tolist(), strict=True):
+        annotations.append(
             {
-                "id": number,  # from 1, because pycocotools never credits a match with id 0
+                "id": len(annotations) + 1,  # pycocotools never credits a match with id 0
                 "image_id": image_ids[split.image[row]],
                 "category_id": category_ids[split.label[row]],
-                "bbox": box,
-                "area": box[2] * box[3],
+                "bbox": xywh,
+                "area": xywh[2] * xywh[3],
                 "iscrowd": int(split.kind[row] == Kind.IGNORED),
             }
-            for number, (row, box) in enumerate(
-                zip(rows, split.boxes[rows].tolist(), strict=True), 1
-            )
-        ],
-        "categories": [
-            {"id": number, "name": name}
-            for number, name in zip(category_ids, split.classes, strict=True)
-        ],
+        )
+    categories = [
+        {"id": category_id, "name": name}
+        for category_id, name in zip(category_ids, split.classes, strict=True)
+    ]
+    document = {
+        "info": {"description": split.name},
+        "images": images,
+        "annotations": annotations,
+        "categories": categories,
     }
     (folder / "annotations").mkdir(exist_ok=True)
     (folder / "annotations" / f"instances_{split.name}.json").write_text(json.dumps(document))
     return len(rows)
 
 
-_WRITERS: dict[str, Callable[[Split, Path], int]] = {"yolo": _write_yolo, "coco": _write_coco}
+# Each writes one split's labels, and returns the number of annotations written.
+_WRITERS: dict[ExportFormat, Callable[[Split, Path], int]] = {
+    "yolo": _write_yolo,
+    "coco": _write_coco,
+}

@@ -1,11 +1,11 @@
 """Getting a published dataset: by download, or from the user's own copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
-from repro.data.archives import AskPassword, unpacked
+from repro.data.archives import AskPassword, unpack_if_zip
 from repro.data.convert import convert
 from repro.data.dataset import INDEX, Dataset, Index, Packed, Source
 from repro.data.library import dataset_folder
@@ -22,9 +22,11 @@ def fetch(
     splits: list[str] | None = None,
     ask_password: AskPassword | None = None,
 ) -> Dataset:
-    """Add splits to the workspace. Those that it has already, and that are not given, stay."""
+    """Add splits to the workspace, from `copies` or by download. Its other splits are kept."""
     if name not in manifests():
-        raise InputError(f"{unknown('dataset', name, manifests())} For your own: repro data add")
+        raise InputError(
+            f"{unknown('dataset', name, manifests())} For your own images, use: repro data add"
+        )
     manifest, folder = manifests()[name], dataset_folder(home, name)
     for split in splits or ():
         if split not in manifest.splits:
@@ -32,29 +34,35 @@ def fetch(
     wanted = splits or list(manifest.splits)
     notice(f"{manifest.title}, by {manifest.credit}. {manifest.terms}")
 
-    paths = [one for path in copies for one in _expanded(path, manifest)] if copies else None
-    taken = set()
-    for path in paths or _downloads(name, folder, wanted):
-        location = unpacked(path, folder, ask_password)
-        taken |= _take(name, folder, location, wanted, Packed.at(path) if copies else None)
-    if copies and (missing := [split for split in splits or () if split not in taken]):
+    paths: Iterable[Path]
+    if copies:
+        paths = [source for copy in copies for source in _sources_in(copy, manifest)]
+    else:
+        paths = _downloads(name, folder, wanted)
+    converted = set()
+    for path in paths:
+        location = unpack_if_zip(path, folder, ask_password)
+        converted |= _convert_source(
+            name, folder, location, wanted, Packed.at(path) if copies else None
+        )
+    if copies and (missing := [split for split in splits or () if split not in converted]):
         raise InputError(f"found no {' or '.join(missing)} split in {copies[0]}.")
-    if copies and not taken:
+    if copies and not converted:
         raise InputError(
-            f"cannot tell which split {copies[0]} is. Its name must hold one of "
+            f"cannot tell which split {copies[0]} is. Its name must contain one of "
             f"{', '.join(manifest.splits)}; or say which with --split."
         )
     return Dataset.read(folder)
 
 
-def _take(
+def _convert_source(
     name: str, folder: Path, location: str, wanted: list[str], packed: Packed | None
 ) -> set[str]:
     """Convert the wanted splits that one source has, and return their names."""
     manifest = manifests()[name]
-    reading = read_layout(folder / location, manifest.layout)
-    parts = {split: split for split in wanted if split in reading.splits}
-    if list(reading.splits) == ["all"] and len(wanted) == 1:
+    parsed = read_layout(folder / location, manifest.layout)
+    parts = {split: split for split in wanted if split in parsed.splits}
+    if list(parsed.splits) == ["all"] and len(wanted) == 1:
         parts = {wanted[0]: "all"}
     sources = {
         split: Source(
@@ -68,26 +76,29 @@ def _take(
         for split, part in parts.items()
     }
     if sources:
-        convert(folder, _index(folder, manifest), sources, {location: reading})
+        convert(folder, _current_index(folder, manifest), sources, {location: parsed})
     return set(sources)
 
 
-def _index(folder: Path, manifest: Manifest) -> Index:
+def _current_index(folder: Path, manifest: Manifest) -> Index:
     if (folder / INDEX).is_file():
         return Dataset.read(folder).index
     return Index(origin="published", train=manifest.train, val=manifest.val)
 
 
-def _expanded(path: Path, manifest: Manifest) -> list[Path]:
-    """A folder that holds the published archives, not yet unpacked, stands for those archives."""
+def _sources_in(path: Path, manifest: Manifest) -> list[Path]:
+    """The published zips in a folder, and splits unpacked beside them; or else the path itself."""
     path = path.expanduser()
     names = dict.fromkeys(split.archive.name for split in manifest.splits.values() if split.archive)
     archives = [path / name for name in names if (path / name).is_file()]
-    unpacked_too = [archive.with_suffix("") for archive in (path / name for name in names)]
-    beside = [
-        one for one in unpacked_too if one.is_dir() and one.with_suffix(".zip") not in archives
-    ]
-    return [*archives, *beside] if archives else [path]
+    if not archives:
+        return [path]
+    unpacked = []
+    for name in names:
+        folder = (path / name).with_suffix("")
+        if folder.is_dir() and folder.with_suffix(".zip") not in archives:
+            unpacked.append(folder)
+    return archives + unpacked
 
 
 def _downloads(name: str, folder: Path, wanted: list[str]) -> Iterator[Path]:
@@ -97,12 +108,12 @@ def _downloads(name: str, folder: Path, wanted: list[str]) -> Iterator[Path]:
     manifest = manifests()[name]
     if manifest.by_hand:
         raise InputError(f"{manifest.by_hand} Then run: repro data fetch {name} --from PATH")
-    whole = {
+    complete = {
         split
-        for split, entry in _index(folder, manifest).splits.items()
+        for split, entry in _current_index(folder, manifest).splits.items()
         if entry.images == manifest.splits[split].images and (folder / entry.source.path).exists()
     }
-    needed = (manifest.splits[split].archive for split in wanted if split not in whole)
+    needed = (manifest.splits[split].archive for split in wanted if split not in complete)
     for archive in {archive.name: archive for archive in needed if archive}.values():
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".download.lock"):
@@ -110,7 +121,7 @@ def _downloads(name: str, folder: Path, wanted: list[str]) -> Iterator[Path]:
                 path = download(archive, folder / "downloads")
             except DownloadError as error:
                 raise WorkError(
-                    f"{error}\nRepeat the command to go on. Or get {archive.name} some other way, "
+                    f"{error}\nRepeat the command to resume. Or get {archive.name} some other way, "
                     f"and run: repro data fetch {name} --from {archive.name}"
                 ) from None
             yield path

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from repro.data.archives import unpacked
+from repro.data.archives import unpack_if_zip
 from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, labels_path, stamp
 from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
@@ -28,24 +28,25 @@ def dataset_names(home: Path) -> list[str]:
 
 
 def open_dataset(home: Path, name: str) -> Dataset:
-    """A dataset as its source is now: converted again first, if that has changed."""
+    """Open a dataset, converting it again first if its source has changed."""
     folder = dataset_folder(home, name)
     if (folder / INDEX).is_file():
-        return _refreshed(Dataset.read(folder))
+        return _reconvert_if_changed(Dataset.read(folder))
     if name == SMOKE:
-        return _generate(folder)
+        return _generate_smoke(folder)
     if name in manifests():
-        by_hand = " --from PATH" if manifests()[name].by_hand else ""
+        from_option = " --from PATH" if manifests()[name].by_hand else ""
         raise MissingDatasetError(
-            f"{name} is not in {folder.parent} yet. Get it with: repro data fetch {name}{by_hand}"
+            f"{name} is not in {folder.parent} yet. Get it with: "
+            f"repro data fetch {name}{from_option}"
         )
     problem = unknown("dataset", name, [*dataset_names(home), *manifests(), SMOKE])
     raise InputError(f"{problem} Or add it with: repro data add {name} --from PATH")
 
 
-def _refreshed(dataset: Dataset) -> Dataset:
+def _reconvert_if_changed(dataset: Dataset) -> Dataset:
     folder, splits = dataset.folder, dataset.index.splits
-    sources = {name: _repacked(entry.source, folder) for name, entry in splits.items()}
+    sources = {name: _unpack_if_changed(entry.source, folder) for name, entry in splits.items()}
     for source in sources.values():
         if not (root := folder / source.path).exists():
             verb = "fetch" if dataset.index.origin == "published" else "add"
@@ -66,15 +67,18 @@ def _refreshed(dataset: Dataset) -> Dataset:
     return convert(folder, dataset.index, sources)
 
 
-def _repacked(source: Source, folder: Path) -> Source:
-    """Unpacked afresh if its zip has changed. If the zip is gone, the unpacked copy serves."""
-    now = source.packed and Packed.at(Path(source.packed.path))
-    if now is None or now == source.packed:
+def _unpack_if_changed(source: Source, folder: Path) -> Source:
+    """Unpack the source's zip again if it has changed. If it is gone, use the unpacked copy."""
+    if source.packed is None:
         return source
-    return source.model_copy(update={"path": unpacked(Path(now.path), folder), "packed": now})
+    packed = Packed.at(Path(source.packed.path))
+    if packed is None or packed == source.packed:
+        return source
+    path = unpack_if_zip(Path(packed.path), folder)
+    return source.model_copy(update={"path": path, "packed": packed})
 
 
-def _generate(folder: Path) -> Dataset:
+def _generate_smoke(folder: Path) -> Dataset:
     from repro.data.convert import convert
     from repro.data.scenes import SPLIT_SIZES, write_scenes
 

@@ -1,4 +1,4 @@
-"""What we know in advance of a published dataset."""
+"""Manifests of the published datasets: their classes, splits, terms and download URLs."""
 
 from functools import cache
 
@@ -33,8 +33,8 @@ class Manifest(Strict):
     terms: str
     layout: str
     classes: list[str]
-    rename: dict[str, str] = Field(default_factory=dict)  # stray class names, and what they mean
-    by_hand: str | None = None  # how to get it, where it may not be downloaded for the user
+    rename: dict[str, str] = Field(default_factory=dict)  # mislabelled class name -> right name
+    by_hand: str | None = None  # instructions, if its terms forbid an automatic download
     train: str = "train"
     val: str = "val"
     splits: dict[str, PublishedSplit]

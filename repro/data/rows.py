@@ -17,56 +17,64 @@ MAX_COORDINATE = 1e6
 class Rows:
     """The numbers of one file, with the line that each row came from."""
 
-    origin: object
-    values: Array
-    lines: list[int]
+    origin: object  # the file, as error messages name it
+    values: Array  # (rows, fields)
+    lines: list[int]  # line numbers, from 1
 
-    def require(self, holds: Array | np.bool, problem: str) -> None:
-        """Refuse the file at the first row of which something does not hold."""
-        if not holds.all():
-            raise InputError(f"{self.origin}, line {self.lines[holds.argmin()]}: {problem}")
+    def require(self, valid: Array | np.bool, problem: str) -> None:
+        """Refuse the file at the first row where the (rows,) mask `valid` is False."""
+        if not valid.all():
+            raise InputError(f"{self.origin}, line {self.lines[valid.argmin()]}: {problem}")
 
-    def require_boxes(self, boxes: Array) -> None:
-        """Refuse (x, y, w, h) boxes that no image can hold."""
-        self.require((boxes[:, 2:] >= 0).all(axis=1), "the box has a negative width or height.")
-        self.require((abs(boxes) <= MAX_COORDINATE).all(axis=1), "the box is absurdly large.")
+    def require_boxes(self, xywh: Array) -> None:
+        """Refuse boxes that no image can hold."""
+        self.require((xywh[:, 2:] >= 0).all(axis=1), "the box has a negative width or height.")
+        self.require(
+            (abs(xywh) <= MAX_COORDINATE).all(axis=1),
+            f"a box coordinate is beyond ±{MAX_COORDINATE:,.0f}.",
+        )
 
-    def whole_numbers(self, column: int, lowest: int, highest: int, what: str) -> Array:
+    def int_column(self, column: int, lowest: int, highest: int, name: str) -> Array:
         """A column of ids, which must lie in a range."""
         ids = self.values[:, column]
         self.require(
             (ids == ids.round()) & (ids >= lowest) & (ids <= highest),
-            f"the {what} must be a whole number from {lowest} to {highest}.",
+            f"the {name} must be a whole number from {lowest} to {highest}.",
         )
         return ids.astype(np.int64)
 
 
-def read_rows(content: bytes, origin: object, counts: Collection[int], form: str) -> Rows:
-    """Parse rows of `form`, split by commas or spaces. All have the same one of `counts` fields."""
+def read_rows(
+    content: bytes, origin: object, field_counts: Collection[int], row_format: str
+) -> Rows:
+    """Parse rows of numbers that commas or spaces separate.
+
+    Every row must have the same number of fields, which must be one of `field_counts`.
+    `row_format` describes a row in error messages.
+    """
     fields: list[str] = []
     lines: list[int] = []
-    width = 0
+    num_fields = 0
     for number, line in enumerate(decode(content, origin).splitlines(), 1):
         if not (line := line.rstrip(", \t")):
             continue
         row = line.split(",") if "," in line else line.split()
-        if len(row) != width:
-            if width or len(row) not in counts:
-                above = f", where the lines above have {width}" if width else ""
-                found = counted(len(row), "field")
-                raise InputError(
-                    f"{origin}, line {number}: found {found}{above}. A row is: {form}."
-                )
-            width = len(row)
+        if len(row) != num_fields:
+            if num_fields or len(row) not in field_counts:
+                problem = f"found {counted(len(row), 'field')}"
+                if num_fields:
+                    problem += f", where the lines above have {num_fields}"
+                raise InputError(f"{origin}, line {number}: {problem}. A row is: {row_format}.")
+            num_fields = len(row)
         fields += row
         lines.append(number)
     try:
-        values = np.array(fields, np.float64).reshape(-1, width or max(counts))
+        values = np.array(fields, np.float64).reshape(-1, num_fields or max(field_counts))
     except ValueError:
-        place = next(place for place, field in enumerate(fields) if not _is_number(field))
+        position = next(position for position, field in enumerate(fields) if not _is_number(field))
         raise InputError(
-            f"{origin}, line {lines[place // width]}: '{fields[place].strip()}' is not a number. "
-            f"A row is: {form}."
+            f"{origin}, line {lines[position // num_fields]}: '{fields[position].strip()}' is not "
+            f"a number. A row is: {row_format}."
         ) from None
     rows = Rows(origin, values, lines)
     rows.require(np.isfinite(values).all(axis=1), "a value is NaN or infinite.")

@@ -1,4 +1,4 @@
-"""Generated aerial scenes: roads and fields with small vehicles and people, in VisDrone's form."""
+"""Generated aerial scenes: roads and fields with small vehicles and people, as VisDrone files."""
 
 from pathlib import Path
 
@@ -13,37 +13,37 @@ SPLIT_SIZES = {"train": 128, "val": 24}
 
 # Length and breadth in pixels, and colour. The other VisDrone classes never appear, and the
 # networks keep their ten-class heads.
-_LOOKS = {
+_APPEARANCES = {
     "pedestrian": (18, 16, (250, 220, 40)),
     "car": (30, 20, (225, 40, 40)),
     "van": (34, 24, (240, 240, 245)),
     "bus": (50, 26, (30, 90, 240)),
 }
-_GROUNDS = ((80, 115, 65), (125, 120, 85), (100, 105, 90))
+_GROUND_COLOURS = ((80, 115, 65), (125, 120, 85), (100, 105, 90))
 _ASPHALT, _PAINT, _GLASS = (70, 70, 75), (160, 160, 150), (35, 45, 60)
 
 
 def write_scenes(folder: Path) -> None:
     """Write every split. The same scenes come out every time."""
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for split, count in SPLIT_SIZES.items():
         images, labels = folder / split / "images", folder / split / "annotations"
         images.mkdir(parents=True)
         labels.mkdir()
         for number in range(count):
-            pixels = _ground(random)
-            rows = _populate(pixels, random)
-            noisy = (pixels + random.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
+            pixels = _draw_ground(rng)
+            rows = _draw_objects(pixels, rng)
+            noisy = (pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
             _, encoded = cv2.imencode(".png", noisy[..., ::-1])
             (images / f"scene{number:03}.png").write_bytes(encoded.tobytes())
             (labels / f"scene{number:03}.txt").write_text("".join(rows))
 
 
-def _ground(random: np.random.Generator) -> Array:
+def _draw_ground(rng: np.random.Generator) -> Array:
     """Mottled fields, and two roads that cross."""
-    mottle = cv2.resize(random.normal(0, 10, (6, 8, 3)), (WIDTH, HEIGHT))
-    pixels = (random.choice(_GROUNDS) + mottle).astype(np.uint8)
-    left, right, top, bottom = random.integers(0, [HEIGHT, HEIGHT, WIDTH, WIDTH]).tolist()
+    mottle = cv2.resize(rng.normal(0, 10, (6, 8, 3)), (WIDTH, HEIGHT))
+    pixels = (rng.choice(_GROUND_COLOURS) + mottle).astype(np.uint8)
+    left, right, top, bottom = rng.integers(0, [HEIGHT, HEIGHT, WIDTH, WIDTH]).tolist()
     roads = (((0, left), (WIDTH, right)), ((top, 0), (bottom, HEIGHT)))
     for colour, breadth in ((_ASPHALT, 40), (_PAINT, 1)):
         for start, end in roads:
@@ -51,26 +51,27 @@ def _ground(random: np.random.Generator) -> Array:
     return pixels
 
 
-def _populate(pixels: Array, random: np.random.Generator) -> list[str]:
+def _draw_objects(pixels: Array, rng: np.random.Generator) -> list[str]:
     """Paint objects that do not touch, and return their label rows."""
     classes = visdrone.classes()
-    taken = np.zeros((HEIGHT, WIDTH), bool)
+    occupied = np.zeros((HEIGHT, WIDTH), bool)
     rows = []
-    for name in random.choice(list(_LOOKS), 12):
-        length, breadth, colour = _LOOKS[name]
-        upright = random.random() < 0.5
-        size = np.array([breadth, length] if upright else [length, breadth])
-        w, h = (size * random.uniform(0.85, 1.15)).astype(int).tolist()
-        x, y = random.integers(0, [WIDTH - w, HEIGHT - h]).tolist()
-        if taken[y : y + h, x : x + w].any():
+    for name in rng.choice(list(_APPEARANCES), 12):
+        length, breadth, colour = _APPEARANCES[name]
+        vertical = rng.random() < 0.5
+        size = np.array([breadth, length] if vertical else [length, breadth])
+        w, h = (size * rng.uniform(0.85, 1.15)).astype(int).tolist()
+        x, y = rng.integers(0, [WIDTH - w, HEIGHT - h]).tolist()
+        if occupied[y : y + h, x : x + w].any():
             continue
-        taken[max(y - 2, 0) : y + h + 2, max(x - 2, 0) : x + w + 2] = True
+        occupied[max(y - 2, 0) : y + h + 2, max(x - 2, 0) : x + w + 2] = True
         if name == "pedestrian":
             cv2.ellipse(pixels, ((x + w / 2, y + h / 2), (w - 1, h - 1), 0), colour, cv2.FILLED)
             cv2.circle(pixels, (x + w // 2, y + h // 2), 3, _GLASS, cv2.FILLED)
         else:
             body = pixels[y : y + h, x : x + w]
             body[:] = colour
-            (body if upright else body.swapaxes(0, 1))[6:10, 2:-2] = _GLASS
+            windscreen = body[6:10, 2:-2] if vertical else body[2:-2, 6:10]
+            windscreen[:] = _GLASS
         rows.append(f"{x},{y},{w},{h},1,{classes.index(name) + 1},0,0\n")
     return rows

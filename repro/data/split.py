@@ -1,4 +1,4 @@
-"""The one in-memory form of labelled images."""
+"""The in-memory form of a labelled split, whatever format it was read from."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,14 +17,14 @@ class Kind(IntEnum):
     """What a labelled box is."""
 
     OBJECT = 0
-    IGNORED = 1  # of a class, but not to be found: COCO's iscrowd, VisDrone's score 0
-    REGION = 2  # an area that was left unlabelled
-    OTHER = 3  # an object of no class that we score
+    IGNORED = 1  # has a class, but is marked to ignore: COCO's iscrowd, VisDrone's score 0
+    REGION = 2  # an ignored region: an area that was left unlabelled
+    OTHER = 3  # an object of a class that is not scored
 
 
 @dataclass(frozen=True)
 class Split:
-    """Images in order of name, and every row of their labels, as published and in image order."""
+    """Images sorted by name, and their annotations as published: a row each, sorted by image."""
 
     name: str
     classes: list[str]
@@ -32,10 +32,10 @@ class Split:
     root: Path
     files: list[str]  # relative to root
     sizes: Array  # (images, 2): width, height
-    image: Array  # (rows,)
-    boxes: Array  # (rows, 4): x, y, w, h in original pixels
-    label: Array  # (rows,): an index into classes, or -1
-    kind: Array  # (rows,)
+    image: Array  # (rows,): image index
+    boxes: Array  # (rows, 4): xywh in original pixels
+    label: Array  # (rows,): class index, or -1
+    kind: Array  # (rows,): a Kind
     checksums: list[str] = field(default_factory=list)  # of the image files
     # The ids that a COCO source gave its images and classes, which results files may use.
     image_ids: list[str] = field(default_factory=list)
@@ -49,12 +49,15 @@ class Split:
         return Path(os.path.normpath(self.root / self.files[index]))
 
     def sample(self, count: int) -> "Split":
-        """Up to so many images that have objects, spread evenly over the split."""
-        peopled = np.unique(self.image[self.trainable])
-        chosen = np.unique(peopled[np.linspace(0, len(peopled) - 1, count).astype(int)])
+        """Up to `count` images that have objects, spread evenly over the split."""
+        with_objects = np.unique(self.image[self.trainable])
+        chosen = np.unique(with_objects[np.linspace(0, len(with_objects) - 1, count).astype(int)])
         rows = np.isin(self.image, chosen)
         return Split(
-            *(self.name, self.classes, f"{self.fingerprint}-{count}", self.root),
+            name=self.name,
+            classes=self.classes,
+            fingerprint=f"{self.fingerprint}-{count}",
+            root=self.root,
             files=[self.files[index] for index in chosen],
             sizes=self.sizes[chosen],
             image=np.searchsorted(chosen, self.image[rows]),
@@ -70,7 +73,7 @@ class Split:
 
     @cached_property
     def index_by_stem(self) -> dict[str, int]:
-        """For the formats that tell images apart by name alone."""
+        """Image index by file stem, for the formats that identify an image by name alone."""
         indices: dict[str, int] = {}
         for index, stem in enumerate(self.stems):
             if (first := indices.setdefault(stem, index)) != index:
@@ -79,20 +82,20 @@ class Split:
 
     @cached_property
     def clipped(self) -> Array:
-        """Every row's corners, clipped to its image."""
+        """(rows, 4): xyxy, clipped to the image."""
         return xywh_to_xyxy(self.boxes).clip(0, np.tile(self.sizes[self.image], 2))
 
     @cached_property
     def empty(self) -> Array:
         """Which rows are objects with no area inside their image."""
-        flat = (self.clipped[:, 2:] <= self.clipped[:, :2]).any(axis=1)
-        return flat & (self.kind == Kind.OBJECT)
+        no_area = (self.clipped[:, 2:] <= self.clipped[:, :2]).any(axis=1)
+        return no_area & (self.kind == Kind.OBJECT)
 
     @cached_property
     def duplicate(self) -> Array:
         """Which rows are objects that repeat an earlier row."""
         rows = np.column_stack([self.image, self.label, self.kind, self.boxes])
-        order = np.lexsort(rows.T)
+        order = np.lexsort(rows.T)  # stable, so equal rows become neighbours in their first order
         repeats = np.zeros(len(rows), bool)
         repeats[order[1:]] = (rows[order[1:]] == rows[order[:-1]]).all(axis=1)
         return repeats & (self.kind == Kind.OBJECT) & ~self.empty
@@ -103,7 +106,7 @@ class Split:
         return (self.kind == Kind.OBJECT) & ~self.empty & ~self.duplicate
 
     def tally(self) -> dict[str, int]:
-        """Every row, counted under exactly one head."""
-        heads = {"kept": self.trainable, "empty": self.empty, "duplicate": self.duplicate}
-        heads |= {kind.name.lower(): self.kind == kind for kind in Kind if kind != Kind.OBJECT}
-        return {head: int(rows.sum()) for head, rows in heads.items()}
+        """The number of rows with each status. Every row has exactly one."""
+        masks = {"kept": self.trainable, "empty": self.empty, "duplicate": self.duplicate}
+        masks |= {kind.name.lower(): self.kind == kind for kind in Kind if kind != Kind.OBJECT}
+        return {status: int(mask.sum()) for status, mask in masks.items()}

@@ -1,4 +1,4 @@
-"""The look of every plot and marked-up image: safe for colour-blind readers, and in grey."""
+"""The style of every plot, chosen to suit colour-blind readers and greyscale print."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,5 +53,5 @@ def plot(path: Path, title: str, height: float = 3.4) -> Iterator[Axes]:
 
 
 def legend(axes: Axes, entries: dict[str, Any]) -> None:
-    """Beside the axes, where it can cover nothing."""
+    """Put the legend beside the axes, where it covers no data."""
     axes.legend(entries.values(), entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3)

@@ -10,50 +10,56 @@ from repro.data.images import read_image
 from repro.data.split import Kind, Split
 from repro.drawing import images as draw
 from repro.drawing.plots import COLOURS, legend, plot
-from repro.report.dataset_stats import boxes_at
+from repro.report.dataset_stats import letterboxed_xyxy
 
-_SAMPLES, _SAMPLE_SIDE = 9, 640
+_NUM_SAMPLES = 9
+_SAMPLE_SIDE = 640
 
 
 def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
-    """Of the training split, if there is one."""
+    """Plot the training split, or else the default one, and return the files written."""
     index = dataset.index
     split = dataset.split(index.train if index.train in index.splits else dataset.default_split)
     caveat = dataset.caveat(split.name)
     subject = f"{dataset.name} {split.name}" + (f" ({caveat})" if caveat else "")
-    paths = [out / f"{dataset.name}-{name}.png" for name in ("labels", "sizes")]
-    paths.append(out / f"scenes-{dataset.name}.jpg")
+    labels_path = out / f"{dataset.name}-labels.png"
+    sizes_path = out / f"{dataset.name}-sizes.png"
+    samples_path = out / f"scenes-{dataset.name}.jpg"
 
     counts = np.bincount(split.label[split.kind == Kind.OBJECT], minlength=len(split.classes))
-    with plot(paths[0], f"Labels by class\n{subject}", 1.3 + 0.24 * len(counts)) as axes:
+    with plot(labels_path, f"Labels by class\n{subject}", 1.3 + 0.24 * len(counts)) as axes:
         bars = axes.barh(range(len(counts)), counts, tick_label=split.classes, color=COLOURS[1])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.margins(x=0.12)
         axes.grid(False, axis="y")
         axes.set(xlabel="Objects", ylim=(len(counts) - 0.5, -0.5))
 
-    boxes = boxes_at(split, imgsz)
-    with plot(paths[1], f"Sizes of objects at {imgsz} pixels\n{subject}") as axes:
-        sides = (boxes[:, 2:] - boxes[:, :2]).min(axis=1).clip(min=1)
-        axes.hist(sides, np.geomspace(1, imgsz, 40).tolist(), color=COLOURS[1])
-        strides = {"stride of P2": (4, ":"), "stride of P3": (8, "--")}
-        legend(
-            axes, {name: axes.axvline(x, color="black", ls=ls) for name, (x, ls) in strides.items()}
-        )
+    xyxy = letterboxed_xyxy(split, imgsz)
+    with plot(sizes_path, f"Sizes of objects at {imgsz} pixels\n{subject}") as axes:
+        short_sides = (xyxy[:, 2:] - xyxy[:, :2]).min(axis=1).clip(min=1)
+        axes.hist(short_sides, np.geomspace(1, imgsz, 40).tolist(), color=COLOURS[1])
+        stride_lines = {
+            "stride of P2": axes.axvline(4, color="black", ls=":"),
+            "stride of P3": axes.axvline(8, color="black", ls="--"),
+        }
+        legend(axes, stride_lines)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="Shorter side in pixels", ylabel="Objects")
 
-    chosen = np.unique(np.linspace(0, len(split) - 1, _SAMPLES).round().astype(int))
-    sheet = draw.tiled([_sample(split, index) for index in chosen], min(3, len(chosen)))
-    key = {name: draw.class_colour(label) for label, name in enumerate(split.classes)}
-    draw.save_image(paths[2], draw.captioned(sheet, key | {"not scored (crossed)": draw.WHITE}))
-    return paths
+    chosen = np.unique(np.linspace(0, len(split) - 1, _NUM_SAMPLES).round().astype(int))
+    grid = draw.tiled([_image_with_boxes(split, index) for index in chosen], min(3, len(chosen)))
+    colours = {name: draw.class_colour(label) for label, name in enumerate(split.classes)}
+    draw.save_image(
+        samples_path, draw.captioned(grid, colours | {"not scored (crossed)": draw.WHITE})
+    )
+    return [labels_path, sizes_path, samples_path]
 
 
-def _sample(split: Split, index: int) -> Array:
+def _image_with_boxes(split: Split, index: int) -> Array:
     image, gain = draw.fitted(read_image(split.path(index)), _SAMPLE_SIDE)
-    own, scored = split.image == index, split.kind == Kind.OBJECT
-    draw.outline(image, split.boxes[own & ~scored] * gain, draw.WHITE, crossed=True)
-    draw.outline_classes(image, split.boxes[own & scored] * gain, split.label[own & scored])
+    in_image, is_object = split.image == index, split.kind == Kind.OBJECT
+    scored, unscored = in_image & is_object, in_image & ~is_object
+    draw.outline(image, split.boxes[unscored] * gain, draw.WHITE, crossed=True)
+    draw.outline_classes(image, split.boxes[scored] * gain, split.label[scored])
     return image

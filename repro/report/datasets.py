@@ -6,50 +6,52 @@ from typing import Any
 from repro.errors import first_few
 from repro.report.layout import Column, Sheet
 
-Described = dict[str, dict[str, Any]]  # by split
+SplitStats = dict[str, Any]
 
 
-def dataset_sheets(described: Described, imgsz: int = 640) -> list[Sheet]:
-    """The rows of the source; the classes; and the sizes of objects."""
+def dataset_sheets(stats: dict[str, SplitStats], imgsz: int = 640) -> list[Sheet]:
+    """Three sheets, with a column for each split: annotation counts, classes and object sizes."""
 
-    def sheet(title: str, lines: Callable[[dict[str, Any]], dict[str, Any]], form: str) -> Sheet:
-        by_split = {name: lines(split) for name, split in described.items()}
-        columns = [
-            Column(name, ["" if value is None else format(value, form) for value in own.values()])
-            for name, own in by_split.items()
-        ]
-        return Sheet([Column(title, list(next(iter(by_split.values()))), text=True), *columns])
+    def sheet(title: str, values_of: Callable[[SplitStats], dict[str, Any]], spec: str) -> Sheet:
+        by_split = {name: values_of(split) for name, split in stats.items()}
+        row_titles = list(next(iter(by_split.values())))
+        columns = [Column(title, row_titles, text=True)]
+        for name, values in by_split.items():
+            cells = ["" if value is None else format(value, spec) for value in values.values()]
+            columns.append(Column(name, cells))
+        return Sheet(columns)
 
-    def rows(split: dict[str, Any]) -> dict[str, int]:
-        heads = {f"  {head}": count for head, count in split["rows"].items()}
-        return {"images": split["images"], "rows of labels": sum(heads.values())} | heads
+    def counts(split: SplitStats) -> dict[str, int]:
+        by_status = {f"  {status}": count for status, count in split["rows"].items()}
+        return {"images": split["images"], "annotations": sum(by_status.values())} | by_status
 
-    def sizes(split: dict[str, Any]) -> dict[str, float | None]:
-        return {f"{band}, by COCO's bands": share for band, share in split["sizes"].items()} | {
-            f"with a side under 16 pixels at {imgsz}": split["side_under_16"],
-            f"with no anchor inside at {imgsz}": split["no_anchor"],
-            "the same with a P2 head": split["no_anchor_with_p2"],
+    def sizes(split: SplitStats) -> dict[str, float | None]:
+        by_area = {f"{size} (COCO area range)": percent for size, percent in split["sizes"].items()}
+        return by_area | {
+            f"with a side under 16 pixels at imgsz {imgsz}": split["side_under_16"],
+            f"with no anchor point inside at imgsz {imgsz}": split["no_anchor"],
+            "with no anchor point even with a P2 head": split["no_anchor_with_p2"],
         }
 
     return [
-        sheet("", rows, ","),
+        sheet("", counts, ","),
         sheet("Objects", lambda split: split["classes"], ","),
         sheet("Percent of objects", sizes, ".1f"),
     ]
 
 
-def oddities(described: Described) -> list[str]:
+def dataset_warnings(stats: dict[str, SplitStats]) -> list[str]:
     """What a user should know before trusting results on this data."""
-    lines = [f"{split['caveat'].capitalize()}." for split in described.values() if split["caveat"]]
-    order = list(described)
-    for name, split in described.items():
-        if odd := split["not_trained_on"]:
+    lines = [f"{split['caveat'].capitalize()}." for split in stats.values() if split["caveat"]]
+    order = list(stats)
+    for name, split in stats.items():
+        if stems := split["not_trained_on"]:
             lines.append(
-                f"Training skips the empty and duplicate boxes of {name}: {first_few(odd)}."
+                f"Training skips the empty and duplicate boxes of {name}: {first_few(stems)}."
             )
-        for other, count in split["shared"].items():
-            if other == name:
-                lines.append(f"Images of {name} that repeat another of its own: {count:,}.")
-            elif order.index(other) > order.index(name):
-                lines.append(f"Images of {name} that are also in {other}: {count:,}.")
+        for other_split, count in split["shared"].items():
+            if other_split == name:
+                lines.append(f"Duplicate images within {name}: {count:,}.")
+            elif order.index(other_split) > order.index(name):
+                lines.append(f"Images of {name} that are also in {other_split}: {count:,}.")
     return list(dict.fromkeys(lines))

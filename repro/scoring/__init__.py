@@ -1,1 +1,1 @@
-"""Predictions and labels in, metrics out."""
+"""Detection metrics (AP, precision, recall) under each scoring protocol."""

@@ -1,4 +1,4 @@
-"""The `coco` protocol, through hotcoco."""
+"""The `coco` protocol, through hotcoco, a faster implementation of pycocotools."""
 
 from typing import Any
 
@@ -7,52 +7,59 @@ from hotcoco import COCO, COCOeval
 
 from repro.arrays import Array
 from repro.data.split import Kind
-from repro.scoring.evaluation import Scored
+from repro.scoring.evaluation import ScoringInputs
 
 
-def coco_figures(scored: Scored) -> dict[str, Any]:
-    """The fields of a `Score`. Ignored regions are discarded, and ignored boxes are crowds."""
-    split, rows = scored.split, scored.rows
-    truth = COCO.from_arrays(
+def coco_metrics(inputs: ScoringInputs) -> dict[str, Any]:
+    """The fields of a `Score`. Ignored regions are discarded, and ignored boxes are `iscrowd`."""
+    split, gt_mask = inputs.split, inputs.gt_mask
+    gt = COCO.from_arrays(
         [
             {"id": index, "width": width, "height": height, "file_name": split.files[index]}
             for index, (width, height) in enumerate(split.sizes.tolist())
         ],
         [{"id": label, "name": name} for label, name in enumerate(split.classes)],
-        split.image[rows],
-        split.label[rows],
-        split.boxes[rows],
-        ids=np.arange(1, rows.sum() + 1),
-        area=split.boxes[rows, 2] * split.boxes[rows, 3],
-        iscrowd=split.kind[rows] == Kind.IGNORED,
+        split.image[gt_mask],
+        split.label[gt_mask],
+        split.boxes[gt_mask],
+        ids=np.arange(1, gt_mask.sum() + 1),
+        area=split.boxes[gt_mask, 2] * split.boxes[gt_mask, 3],
+        iscrowd=split.kind[gt_mask] == Kind.IGNORED,
     )
-    found = scored.detections[scored.detections.label >= 0]
-    results = np.column_stack([found.image, found.boxes, found.score, found.label])
-    evaluation = COCOeval(truth, truth.load_res(results), "bbox")
+    detections = inputs.detections[inputs.detections.label >= 0]
+    results = np.column_stack(
+        [detections.image, detections.boxes, detections.score, detections.label]
+    )
+    evaluation = COCOeval(gt, gt.load_res(results), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     assert evaluation.eval is not None
-    precision = np.asarray(evaluation.eval["precision"])[..., -1]  # IoU, recall, class, size
-    recall = np.asarray(evaluation.eval["recall"])[:, :, 0]  # IoU, class, cap
-    every_size = precision[..., 0]
+    # (IoU thresholds, recalls, classes, area ranges), at max_det 100
+    precision = np.asarray(evaluation.eval["precision"])[..., -1]
+    # (IoU thresholds, classes, max_dets), over all areas
+    recall = np.asarray(evaluation.eval["recall"])[:, :, 0]
+    all_areas = precision[..., 0]
+    by_class = {}
+    for label, name in enumerate(split.classes):
+        ap = _mean_percent(all_areas[..., label])
+        if ap is not None:
+            by_class[name] = {"ap50": _mean_percent(all_areas[0, :, label]), "ap": ap}
     return {
-        "ap50": _percent(every_size[0]),
-        "ap75": _percent(every_size[5]),
-        "ap": _percent(every_size),
-        "classes": {
-            name: {"ap50": _percent(every_size[0, :, label]), "ap": ap}
-            for label, name in enumerate(split.classes)
-            if (ap := _percent(every_size[..., label])) is not None
+        "ap50": _mean_percent(all_areas[0]),
+        "ap75": _mean_percent(all_areas[5]),
+        "ap": _mean_percent(all_areas),
+        "classes": by_class,
+        "ar": {
+            max_det: _mean_percent(recall[..., index]) for index, max_det in enumerate((1, 10, 100))
         },
-        "ar": {cap: _percent(recall[..., index]) for index, cap in enumerate((1, 10, 100))},
         "ap_by_size": {
-            size: _percent(precision[..., index])
+            size: _mean_percent(precision[..., index])
             for index, size in enumerate(("small", "medium", "large"), start=1)
         },
     }
 
 
-def _percent(values: Array) -> float | None:
-    """COCO marks with -1 where there were no objects."""
+def _mean_percent(values: Array) -> float | None:
+    """Leaves out the -1 with which COCO marks entries that have no ground truth."""
     defined = values[values >= 0]
     return float(100 * defined.mean()) if len(defined) else None

@@ -12,12 +12,12 @@ from repro.files import atomic_file
 
 @dataclass(frozen=True)
 class Detections:
-    """Boxes in image order. Within an image, order matters to the `visdrone` protocol's cap."""
+    """Sorted by image. Order within an image matters: `visdrone` scores only the first 500."""
 
-    image: Array  # (n,): an index into the split
-    boxes: Array  # (n, 4): x, y, w, h in original pixels
-    score: Array  # (n,)
-    label: Array  # (n,): an index into the classes, or -1 for VisDrone's unscored categories
+    image: Array  # (n,): image index in the split
+    boxes: Array  # (n, 4): xywh in original pixels
+    score: Array  # (n,): confidence
+    label: Array  # (n,): class index, or -1 for VisDrone's unscored categories
 
     def __len__(self) -> int:
         return len(self.image)
@@ -27,13 +27,13 @@ class Detections:
 
     @classmethod
     def from_rows(cls, per_image: list[Array]) -> Self:
-        """From rows of x, y, w, h, score and label, one array for each image of the split."""
+        """From one (n, 6) array for each image of the split: xywh, score and class index."""
         rows = np.concatenate(per_image, dtype=np.float64)
         image = np.repeat(np.arange(len(per_image)), list(map(len, per_image)))
         return cls(image, rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
 
     def best_first(self) -> Self:
-        """By image, and then by falling score."""
+        """Sorted by image, and then by descending score."""
         return self[np.lexsort((-self.score, self.image))]
 
     def save(self, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Detections and labels, under any rules, to ranked hits and AP."""
+"""The scorer: from detections and ground truth (gt) to true positives and AP, under any rules."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,109 +10,135 @@ from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.scoring.curves import Ranking, average_precision
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, match_boxes, shielded
-from repro.scoring.protocols import Cap, Rules
+from repro.scoring.matching import Boxes, match_boxes, overlaps_ignored
+from repro.scoring.protocols import DetectionLimit, Rules
 from repro.scoring.regions import outside_regions
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The outcome for the classes that have objects. Figures here are shares, not percent."""
+    """The results of the classes that have gt boxes. AP and recall run from 0 to 1."""
 
     rules: Rules
-    classes: Array
-    weights: Array  # of the classes, in a mean
+    class_indices: Array  # (classes,)
+    class_weights: Array  # (classes,): for the mean over classes
     rankings: list[list[Ranking]]  # by class, then by IoU threshold
 
     @cached_property
     def ap(self) -> Array:
-        """(classes, thresholds)"""
-        curve = self.rules.curve
-        return np.array([[average_precision(one, curve) for one in row] for row in self.rankings])
+        """(classes, IoU thresholds)"""
+        method = self.rules.ap_method
+        return np.array(
+            [[average_precision(ranking, method) for ranking in row] for row in self.rankings]
+        )
 
     @property
     def recall(self) -> Array:
-        """(classes, thresholds)"""
-        return np.array([[one.hit.sum() / one.objects for one in row] for row in self.rankings])
+        """(classes, IoU thresholds)"""
+        return np.array(
+            [[ranking.tp.sum() / ranking.num_gt for ranking in row] for row in self.rankings]
+        )
 
-    def percent(self, by_class: Array) -> float:
-        """The protocol's mean over classes, and the plain mean over any thresholds."""
-        return float(100 * np.average(by_class, axis=0, weights=self.weights).mean())
+    def mean_percent(self, by_class: Array) -> float:
+        """The protocol's mean over classes, then the mean over any IoU thresholds, in percent."""
+        return float(100 * np.average(by_class, axis=0, weights=self.class_weights).mean())
 
 
 @dataclass(frozen=True)
-class Scored:
-    """What a protocol's treatment of regions leaves to be scored."""
+class ScoringInputs:
+    """The gt boxes and detections that are left once a protocol's ignore rules are applied."""
 
     split: Split
-    rows: Array  # which of the split's rows
+    gt_mask: Array  # (split's rows,)
     detections: Detections
 
 
-def apply_regions(split: Split, detections: Detections, rules: Rules) -> Scored:
-    background = rules.regions.ignored_boxes == "background"
-    rows = split.kind <= (Kind.OBJECT if background else Kind.IGNORED)
-    if rules.regions.drop_boxes_inside:
-        rows &= outside_regions(split, split.image, split.boxes)
+def apply_ignore_rules(split: Split, detections: Detections, rules: Rules) -> ScoringInputs:
+    if rules.ignore.ignored_boxes == "background":
+        gt_mask = split.kind <= Kind.OBJECT
+    else:
+        gt_mask = split.kind <= Kind.IGNORED
+    if rules.ignore.drop_boxes_in_regions:
+        gt_mask &= outside_regions(split, split.image, split.boxes)
         detections = detections[outside_regions(split, detections.image, detections.boxes)]
-    if not (split.kind[rows] == Kind.OBJECT).any():
+    if not (split.kind[gt_mask] == Kind.OBJECT).any():
         raise InputError(f"the {split.name} split has no objects to score against.")
-    return Scored(split, rows, detections)
+    return ScoringInputs(split, gt_mask, detections)
 
 
-def cap_size(split: Split, cap: Cap) -> int:
-    crowd = np.bincount(split.image[split.kind == Kind.OBJECT]).max(initial=0)
-    return max(cap.max_det, int(crowd)) if cap.grows else cap.max_det
+def cap_size(split: Split, limit: DetectionLimit) -> int:
+    """The max_det that applies on this split."""
+    max_objects = np.bincount(split.image[split.kind == Kind.OBJECT]).max(initial=0)
+    return max(limit.max_det, int(max_objects)) if limit.grows_to_fit else limit.max_det
 
 
-def places_under_cap(scored: Scored, cap: Cap) -> Array:
-    """Each detection's place, from 0, in the queue that the cap cuts off."""
-    detections = scored.detections
+def detection_ranks(inputs: ScoringInputs, limit: DetectionLimit) -> Array:
+    """(detections,): each one's rank, from 0, in the order that max_det cuts off."""
+    detections = inputs.detections
     group = detections.image
-    if cap.rule == "best of each class":
-        group = group * (len(scored.split.classes) + 1) + detections.label + 1
-    place = ragged_arange(np.unique(group, return_counts=True)[1])
-    if cap.rule == "first":
-        return place
-    by_score = np.empty_like(place)
-    by_score[np.lexsort((-detections.score, group))] = place
-    return by_score
+    if limit.keep == "top score per class":
+        group = group * (len(inputs.split.classes) + 1) + detections.label + 1  # a label may be -1
+    index_in_group = ragged_arange(np.unique(group, return_counts=True)[1])
+    if limit.keep == "file order":
+        return index_in_group
+    ranks = np.empty_like(index_in_group)
+    ranks[np.lexsort((-detections.score, group))] = index_in_group
+    return ranks
 
 
-def images_at_cap(scored: Scored, cap: Cap) -> int:
-    last = places_under_cap(scored, cap) == cap_size(scored.split, cap) - 1
-    return len(np.unique(scored.detections.image[last]))
+def count_images_at_max_det(inputs: ScoringInputs, limit: DetectionLimit) -> int:
+    is_last_kept = detection_ranks(inputs, limit) == cap_size(inputs.split, limit) - 1
+    return len(np.unique(inputs.detections.image[is_last_kept]))
 
 
-def evaluate(scored: Scored, rules: Rules) -> Evaluation:
-    split, count = scored.split, len(scored.split.classes)
-    within_cap = places_under_cap(scored, rules.cap) < cap_size(split, rules.cap)
-    kept = np.flatnonzero(within_cap & (scored.detections.label >= 0))
-    order = np.lexsort((-scored.detections.score[kept], scored.detections.label[kept]))
-    detections = scored.detections[kept[order]]
+def evaluate(inputs: ScoringInputs, rules: Rules) -> Evaluation:
+    split, num_classes = inputs.split, len(inputs.split.classes)
 
-    group = split.image * count + split.label
-    normal, ignored = (scored.rows & (split.kind == kind) for kind in (Kind.OBJECT, Kind.IGNORED))
-    found = Boxes(detections.image * count + detections.label, detections.boxes)
-    hits = match_boxes(found, Boxes(group[normal], split.boxes[normal]), rules.matching) >= 0
-    excused = ~hits & shielded(found, Boxes(group[ignored], split.boxes[ignored]), rules.matching)
+    # Apply max_det, then sort by class and by descending score.
+    within_limit = detection_ranks(inputs, rules.cap) < cap_size(split, rules.cap)
+    kept = np.flatnonzero(within_limit & (inputs.detections.label >= 0))
+    order = np.lexsort((-inputs.detections.score[kept], inputs.detections.label[kept]))
+    detections = inputs.detections[kept[order]]
 
-    counted = scored.rows if rules.regions.ignored_boxes == "counted" else normal
-    objects = np.bincount(split.label[counted], minlength=count)
-    classes = np.flatnonzero(objects)
-    starts = offsets_from_ids(detections.label, count)
+    gt_group = split.image * num_classes + split.label
+    is_object = inputs.gt_mask & (split.kind == Kind.OBJECT)
+    is_ignored = inputs.gt_mask & (split.kind == Kind.IGNORED)
+    gt = Boxes(gt_group[is_object], split.boxes[is_object])
+    ignored_gt = Boxes(gt_group[is_ignored], split.boxes[is_ignored])
+    predicted = Boxes(detections.image * num_classes + detections.label, detections.boxes)
+    # Both are (IoU thresholds, detections). An ignored detection is neither a TP nor an FP.
+    tp = match_boxes(predicted, gt, rules.matching) >= 0
+    ignored = ~tp & overlaps_ignored(predicted, ignored_gt, rules.matching)
+
+    in_recall = inputs.gt_mask if rules.ignore.ignored_boxes == "ignored, missed" else is_object
+    num_gt = np.bincount(split.label[in_recall], minlength=num_classes)
+    class_indices = np.flatnonzero(num_gt)
+    starts = offsets_from_ids(detections.label, num_classes)
     rankings = []
-    for label in classes:
-        own = slice(starts[label], starts[label + 1])
-        scores = detections.score[own]
+    for label in class_indices:
+        of_class = slice(starts[label], starts[label + 1])
+        scores = detections.score[of_class]
         rankings.append(
-            [
-                Ranking(hit[~skip], scores[~skip], objects[label])
-                if skip.any()
-                else Ranking(hit, scores, objects[label])
-                for hit, skip in zip(hits[:, own], excused[:, own], strict=True)
-            ]
+            _rankings_by_threshold(tp[:, of_class], ignored[:, of_class], scores, num_gt[label])
         )
-    images = np.bincount(np.unique(group[counted]) % count, minlength=count)
-    weights = images[classes] if rules.weigh_by_images else np.ones(len(classes))
-    return Evaluation(rules, classes, weights, rankings)
+
+    class_weights: Array
+    if rules.weigh_by_images:
+        images_with_class = np.bincount(
+            np.unique(gt_group[in_recall]) % num_classes, minlength=num_classes
+        )
+        class_weights = images_with_class[class_indices]
+    else:
+        class_weights = np.ones(len(class_indices))
+    return Evaluation(rules, class_indices, class_weights, rankings)
+
+
+def _rankings_by_threshold(tp: Array, ignored: Array, scores: Array, num_gt: int) -> list[Ranking]:
+    """One class's detections at each IoU threshold, without those that are ignored there."""
+    rankings = []
+    for tp_row, ignored_row in zip(tp, ignored, strict=True):
+        if ignored_row.any():
+            rankings.append(Ranking(tp_row[~ignored_row], scores[~ignored_row], num_gt))
+        else:  # the usual case, which needs no copy
+            rankings.append(Ranking(tp_row, scores, num_gt))
+    return rankings

@@ -8,22 +8,25 @@ from repro.scoring.detections import Detections
 from repro.scoring.protocols import PROTOCOLS
 from repro.scoring.score import ap50_and_ap
 
+# Each field of `Rules`, and its name in the output.
 CAUSES = {
-    "curve": "end of the curve",
+    "ap_method": "end of the curve",
     "matching": "matching",
     "cap": "cap",
-    "regions": "regions",
+    "ignore": "regions",
     "weigh_by_images": "class weighting",
 }
 
 
 class Effect(NamedTuple):
+    """The change in AP50 and mAP50-95, in points."""
+
     ap50: float
     ap: float
 
 
 def explain(split: Split, detections: Detections, start: str) -> dict[str, dict[str, Effect]]:
-    """For each other protocol, what each cause adds on the way there from `start`.
+    """For each other protocol, how much each rule adds to its gap from the protocol `start`.
 
     The rules change one at a time, in the order of `CAUSES`, so the effects sum to the gap.
     """
@@ -32,9 +35,10 @@ def explain(split: Split, detections: Detections, start: str) -> dict[str, dict[
     for name, by_cause in effects.items():
         rules = PROTOCOLS[start]
         for field, cause in CAUSES.items():
-            before = scores[rules]
+            ap50_before, ap_before = scores[rules]
             rules = replace(rules, **{field: getattr(PROTOCOLS[name], field)})
             if rules not in scores:
                 scores[rules] = ap50_and_ap(split, detections, rules)
-            by_cause[cause] = Effect(scores[rules][0] - before[0], scores[rules][1] - before[1])
+            ap50, ap = scores[rules]
+            by_cause[cause] = Effect(ap50 - ap50_before, ap - ap_before)
     return effects

@@ -1,4 +1,4 @@
-"""The figures that a protocol reports. All are in percent."""
+"""The metrics that a protocol reports. AP, precision and recall are in percent."""
 
 from pydantic import Field
 
@@ -6,10 +6,10 @@ from repro.schema import Record
 
 
 class Accuracy(Record):
-    """Of a class, or of all. Only the ultralytics protocols define precision and recall."""
+    """The metrics of one class, or their mean. Only the ultralytics protocols define P and R."""
 
     ap50: float
-    ap: float
+    ap: float  # mAP50-95
     precision: float | None = None
     recall: float | None = None
 
@@ -18,9 +18,9 @@ class Score(Accuracy):
     """One set of detections under one protocol."""
 
     ap75: float
-    threshold: float | None = None  # the score at which precision and recall were read
-    cap: int
-    images_at_cap: int
-    classes: dict[str, Accuracy]  # those with objects
-    ar: dict[int, float] = Field(default_factory=dict)  # by cap
+    threshold: float | None = None  # the confidence threshold of precision and recall
+    cap: int  # max_det
+    images_at_cap: int  # how many images reached max_det
+    classes: dict[str, Accuracy]  # only those with ground-truth boxes
+    ar: dict[int, float] = Field(default_factory=dict)  # average recall, by max_det
     ap_by_size: dict[str, float | None] = Field(default_factory=dict)

@@ -9,11 +9,11 @@ from repro.scoring.curves import operating_point, precision_curve
 from repro.scoring.detections import Detections
 from repro.scoring.evaluation import (
     Evaluation,
-    Scored,
-    apply_regions,
+    ScoringInputs,
+    apply_ignore_rules,
     cap_size,
+    count_images_at_max_det,
     evaluate,
-    images_at_cap,
 )
 from repro.scoring.metrics import Score
 from repro.scoring.protocols import PROTOCOLS, Rules
@@ -21,20 +21,23 @@ from repro.scoring.protocols import PROTOCOLS, Rules
 
 def score(split: Split, detections: Detections, protocol: str) -> Score:
     rules = PROTOCOLS[protocol]
-    scored = apply_regions(split, detections, rules)
+    inputs = apply_ignore_rules(split, detections, rules)
     if protocol == "coco":
-        from repro.scoring.coco import coco_figures  # its library is slow to import
+        from repro.scoring.coco import coco_metrics  # hotcoco is slow to import
 
-        figures = coco_figures(scored)
+        metrics = coco_metrics(inputs)
     else:
-        evaluation = evaluate(scored, rules)
-        figures = _ap_figures(split, evaluation)
+        evaluation = evaluate(inputs, rules)
+        metrics = _ap_metrics(split, evaluation)
         if protocol == "visdrone":
-            figures["ar"] = _recall_by_cap(scored, evaluation)
+            metrics["ar"] = _average_recalls(inputs, evaluation)
         else:
-            _add_operating_point(figures, evaluation)
-    cap, reached = cap_size(split, rules.cap), images_at_cap(scored, rules.cap)
-    return Score(**figures, cap=cap, images_at_cap=reached)
+            _add_operating_point(metrics, evaluation)
+    return Score(
+        **metrics,
+        cap=cap_size(split, rules.cap),
+        images_at_cap=count_images_at_max_det(inputs, rules.cap),
+    )
 
 
 def score_all(split: Split, detections: Detections) -> dict[str, Score]:
@@ -42,46 +45,52 @@ def score_all(split: Split, detections: Detections) -> dict[str, Score]:
 
 
 def ap50_and_ap(split: Split, detections: Detections, rules: Rules) -> tuple[float, float]:
-    """Just the two headline figures, under any rules."""
-    evaluation = evaluate(apply_regions(split, detections, rules), rules)
-    return evaluation.percent(evaluation.ap[:, 0]), evaluation.percent(evaluation.ap)
+    """AP50 and mAP50-95 in percent, under any rules."""
+    evaluation = evaluate(apply_ignore_rules(split, detections, rules), rules)
+    return evaluation.mean_percent(evaluation.ap[:, 0]), evaluation.mean_percent(evaluation.ap)
 
 
 def precision_curves(split: Split, detections: Detections, protocol: str) -> dict[str, Array]:
     """Each class's precision in percent, at IoU 0.5 and recalls of 0 to 100%."""
     rules = PROTOCOLS[protocol]
-    evaluation = evaluate(apply_regions(split, detections, rules), rules)
+    evaluation = evaluate(apply_ignore_rules(split, detections, rules), rules)
     return {
-        split.classes[label]: 100 * precision_curve(rankings[0], rules.curve)
-        for label, rankings in zip(evaluation.classes, evaluation.rankings, strict=True)
+        split.classes[label]: 100 * precision_curve(rankings[0], rules.ap_method)
+        for label, rankings in zip(evaluation.class_indices, evaluation.rankings, strict=True)
     }
 
 
-def _ap_figures(split: Split, evaluation: Evaluation) -> dict[str, Any]:
+def _ap_metrics(split: Split, evaluation: Evaluation) -> dict[str, Any]:
     ap = evaluation.ap
     return {
-        "ap50": evaluation.percent(ap[:, 0]),
-        "ap75": evaluation.percent(ap[:, 5]),
-        "ap": evaluation.percent(ap),
+        "ap50": evaluation.mean_percent(ap[:, 0]),
+        "ap75": evaluation.mean_percent(ap[:, 5]),
+        "ap": evaluation.mean_percent(ap),
         "classes": {
             split.classes[label]: {"ap50": 100 * row[0], "ap": 100 * row.mean()}
-            for label, row in zip(evaluation.classes, ap, strict=True)
+            for label, row in zip(evaluation.class_indices, ap, strict=True)
         },
     }
 
 
-def _add_operating_point(figures: dict[str, Any], evaluation: Evaluation) -> None:
-    figures["threshold"], *rates = operating_point([row[0] for row in evaluation.rankings])
-    for name, by_class in zip(("precision", "recall"), rates, strict=True):
-        figures[name] = evaluation.percent(by_class)
-        for of_class, rate in zip(figures["classes"].values(), by_class, strict=True):
-            of_class[name] = 100 * rate
+def _add_operating_point(metrics: dict[str, Any], evaluation: Evaluation) -> None:
+    """Add precision and recall at IoU 0.5, at the confidence threshold with the best F1."""
+    rankings_at_iou50 = [by_threshold[0] for by_threshold in evaluation.rankings]
+    conf_threshold, precision, recall = operating_point(rankings_at_iou50)
+    metrics["threshold"] = conf_threshold
+    metrics["precision"] = evaluation.mean_percent(precision)
+    metrics["recall"] = evaluation.mean_percent(recall)
+    for index, class_metrics in enumerate(metrics["classes"].values()):
+        class_metrics["precision"] = 100 * precision[index]
+        class_metrics["recall"] = 100 * recall[index]
 
 
-def _recall_by_cap(scored: Scored, full: Evaluation) -> dict[int, float]:
-    rules = full.rules
-    evaluations = {
-        max_det: evaluate(scored, replace(rules, cap=replace(rules.cap, max_det=max_det)))
-        for max_det in (1, 10, 100)
-    } | {rules.cap.max_det: full}
-    return {max_det: one.percent(one.recall) for max_det, one in evaluations.items()}
+def _average_recalls(inputs: ScoringInputs, evaluation: Evaluation) -> dict[int, float]:
+    """AR by max_det: at 1, 10, 100 and the protocol's limit, which `evaluation` was made with."""
+    rules = evaluation.rules
+    recalls = {}
+    for max_det in (1, 10, 100):
+        limited = evaluate(inputs, replace(rules, cap=replace(rules.cap, max_det=max_det)))
+        recalls[max_det] = limited.mean_percent(limited.recall)
+    recalls[rules.cap.max_det] = evaluation.mean_percent(evaluation.recall)
+    return recalls

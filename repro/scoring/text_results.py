@@ -25,13 +25,13 @@ MAX_BYTES = 4 * 2**30
 def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> Detections:
     """Read a folder or zip. An empty file means no detections."""
     files = _files_by_image(path, split)
-    layout = layout or _recognise(files)
+    layout = layout or _detect_format(files)
     if missing := [stem for index, stem in enumerate(split.stems) if index not in files]:
-        absent = f"{path} has no file for {first_few(missing)}"
+        problem = f"{path} has no file for {first_few(missing)}"
         # Ultralytics writes no file for an image in which it finds nothing.
         if layout == "visdrone" and not allow_missing:
-            raise InputError(f"{absent}. Add empty files, or pass --allow-missing.")
-        notice(f"{absent}: scored as having no detections.", "yellow")
+            raise InputError(f"{problem}. Add empty files, or pass --allow-missing.")
+        notice(f"{problem}: scored as having no detections.", "yellow")
     parse = _visdrone_rows if layout == "visdrone" else _yolo_rows
     return Detections.from_rows(
         [parse(*files.get(index, (b"", "")), split, index) for index in range(len(split))]
@@ -39,42 +39,45 @@ def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> D
 
 
 def write_submission(detections: Detections, split: Split, out: Path) -> None:
-    """Write VisDrone result files, best first as its cap needs, to a new folder or a zip."""
+    """Write VisDrone result files to a new folder or zip, sorted by score for its toolkit."""
     if out.suffix.lower() == ".zip":
         with atomic_file(out) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
-            for name, text in _submission(detections, split):
+            for name, text in _submission_files(detections, split):
                 archive.writestr(name, text)
     else:
         with atomic_folder(out) as folder:
-            for name, text in _submission(detections, split):
+            for name, text in _submission_files(detections, split):
                 (folder / name).write_text(text)
 
 
-def _submission(detections: Detections, split: Split) -> Iterator[tuple[str, str]]:
-    found = detections.best_first()
-    rows = np.column_stack([found.boxes, found.score, found.label + 1])
-    starts = offsets_from_ids(found.image, len(split))
+def _submission_files(detections: Detections, split: Split) -> Iterator[tuple[str, str]]:
+    detections = detections.best_first()
+    rows = np.column_stack([detections.boxes, detections.score, detections.label + 1])
+    starts = offsets_from_ids(detections.image, len(split))
     for stem, index in split.index_by_stem.items():
-        own = rows[starts[index] : starts[index + 1]].tolist()
-        lines = ("{:.3f},{:.3f},{:.3f},{:.3f},{:.8g},{:.0f},-1,-1\n".format(*row) for row in own)
+        image_rows = rows[starts[index] : starts[index + 1]].tolist()
+        lines = (
+            "{:.3f},{:.3f},{:.3f},{:.3f},{:.8g},{:.0f},-1,-1\n".format(*row) for row in image_rows
+        )
         yield f"{stem}.txt", "".join(lines)
 
 
 def _files_by_image(path: Path, split: Split) -> dict[int, tuple[bytes, str]]:
+    """Each file's content and path, by image index."""
     files: dict[int, tuple[bytes, str]] = {}
-    strangers = []
+    unknown_files = []
     for origin, content in _text_files(path):
         stem = PureWindowsPath(origin).stem
         if (index := split.index_by_stem.get(stem)) is None:
-            strangers.append(origin)
+            unknown_files.append(origin)
         elif index in files:
             raise InputError(f"{origin} and {files[index][1]} are for the same image.")
         else:
             files[index] = content, origin
-    if strangers:
+    if unknown_files:
         raise InputError(
-            f"the {split.name} split has no image for {first_few(strangers)}. Check --dataset and "
-            "--split, or remove such files."
+            f"the {split.name} split has no image for {first_few(unknown_files)}. Check "
+            "--dataset and --split, or remove such files."
         )
     if not files:
         raise InputError(f"{path} holds no .txt files.")
@@ -99,26 +102,29 @@ def _text_files(path: Path) -> Iterator[tuple[str, bytes]]:
         ) from None
 
 
-def _recognise(files: dict[int, tuple[bytes, str]]) -> str:
-    """Only YOLO's rows have their second to fifth fields all within about 0 to 1."""
+def _detect_format(files: dict[int, tuple[bytes, str]]) -> str:
+    """Only YOLO rows are normalised: their second to fifth fields lie within about 0 to 1."""
     for content, origin in files.values():
-        values = read_rows(content, origin, (5, 6, 8), visdrone.FORM).values
+        values = read_rows(content, origin, (5, 6, 8), visdrone.ROW_FORMAT).values
         if len(values):
             return "yolo" if values.shape[1] < 8 and values[:, 1:5].max() < 1.5 else "visdrone"
     return "visdrone"
 
 
 def _visdrone_rows(content: bytes, origin: str, split: Split, index: int) -> Array:
-    rows, classes = visdrone.parse(content, origin), len(split.classes)
-    # VisDrone's own 0 (region) and 11 (others) are not scored; other data has no such categories.
-    spare = int(split.classes == visdrone.classes())
-    category = rows.whole_numbers(5, 1 - spare, classes + spare, "category")
-    return np.column_stack([rows.values[:, :5], np.where(category > classes, 0, category) - 1])
+    rows, num_classes = visdrone.parse(content, origin), len(split.classes)
+    if split.classes == visdrone.classes():  # only VisDrone has these two unscored categories
+        lowest, highest = visdrone.REGION_CATEGORY, visdrone.OTHERS_CATEGORY
+    else:
+        lowest, highest = 1, num_classes
+    category = rows.int_column(5, lowest, highest, "category")
+    label = np.where(category > num_classes, -1, category - 1)
+    return np.column_stack([rows.values[:, :5], label])
 
 
 def _yolo_rows(content: bytes, origin: str, split: Split, index: int) -> Array:
-    rows = yolo.parse(content, origin, confidences=True)
-    label = rows.whole_numbers(0, 0, len(split.classes) - 1, "class")
-    boxes = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(split.sizes[index], 2)
-    found = np.column_stack([boxes, rows.values[:, 5], label])
-    return found[np.argsort(-rows.values[:, 5], kind="stable")]  # the format promises no order
+    rows = yolo.parse(content, origin, with_confidence=True)
+    label = rows.int_column(0, 0, len(split.classes) - 1, "class")
+    xywh = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(split.sizes[index], 2)
+    detections = np.column_stack([xywh, rows.values[:, 5], label])
+    return detections[np.argsort(-rows.values[:, 5], kind="stable")]  # the format is unsorted

@@ -37,7 +37,7 @@ def published(server, tmp_path, monkeypatch):
     monkeypatch.setitem(
         manifests(), "visdrone", manifests()["visdrone"].model_copy(update={"splits": splits})
     )
-    monkeypatch.setattr(download, "RESUMPTIONS", 0)
+    monkeypatch.setattr(download, "MAX_RETRIES", 0)
     return content
 
 
@@ -53,32 +53,32 @@ def test_a_download_is_converted_shows_its_terms_and_is_not_repeated(published, 
     [None, QUOTA_PAGE, b"PK other bytes", b"x" * 9_000_000],
     ids=["404", "quota", "checksum", "endless"],
 )
-def test_a_failing_mirror_gives_way_to_the_next(fault, published, server, repro, home):
+def test_a_failing_mirror_falls_back_to_the_next(fault, published, server, repro, home):
     server.files |= {"/first": fault, "/second": published}
     repro("data", "fetch", "visdrone")
     assert dataset_names(home) == ["visdrone"]
     assert not list((home / "datasets/visdrone/downloads").iterdir())
 
 
-def test_when_all_mirrors_fail_each_cause_and_the_way_round_are_given(
+def test_when_all_mirrors_fail_each_cause_and_the_workaround_are_given(
     published, server, repro, home
 ):
     server.files |= {"/first": QUOTA_PAGE, "/second": published[:-1] + b"!"}
-    said = repro("data", "fetch", "visdrone", status=1).err
-    for words in ("quota", "sha256", f"repro data fetch visdrone --from {VAL}.zip"):
-        assert words in said
+    stderr = repro("data", "fetch", "visdrone", status=1).err
+    for expected in ("quota", "sha256", f"repro data fetch visdrone --from {VAL}.zip"):
+        assert expected in stderr
     assert dataset_names(home) == []
 
 
 def test_no_connection_says_which_file_to_get(published, server, repro):
     server.shutdown()
     server.server_close()
-    said = repro("data", "fetch", "visdrone", status=1).err
-    assert "no connection" in said
-    assert f"--from {VAL}.zip" in said
+    stderr = repro("data", "fetch", "visdrone", status=1).err
+    assert "no connection" in stderr
+    assert f"--from {VAL}.zip" in stderr
 
 
-def test_a_cut_download_leaves_nothing_complete_and_continues(published, server, repro, home):
+def test_an_interrupted_download_adds_no_dataset_and_resumes(published, server, repro, home):
     server.files["/first"], server.cut_at = published, len(published) * 3 // 4
     repro("data", "fetch", "visdrone", status=1)
     assert dataset_names(home) == []
@@ -106,7 +106,7 @@ def test_an_archive_whose_paths_escape_is_refused(name, tmp_path):
     with ZipFile(tmp_path / "bad.zip", "w") as archive:
         archive.writestr(name, "")
     with pytest.raises(InputError, match="leads outside"):
-        archives.unpacked(tmp_path / "bad.zip", tmp_path / "dataset")
+        archives.unpack_if_zip(tmp_path / "bad.zip", tmp_path / "dataset")
     assert [path.name for path in tmp_path.iterdir()] == ["bad.zip"]
 
 
@@ -115,14 +115,14 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused_unopened(tmp_path):
         archive.writestr("zeros", bytes(1000))
         archive.infolist()[0].file_size = 2**30
     with pytest.raises(InputError, match="limit"):
-        archives.unpacked(tmp_path / "bomb.zip", tmp_path / "dataset")
+        archives.unpack_if_zip(tmp_path / "bomb.zip", tmp_path / "dataset")
     assert not (tmp_path / "dataset").exists()
 
 
 def test_an_archives_password_is_asked_for_and_a_wrong_one_leaves_nothing(tmp_path):
     (tmp_path / "locked.zip").write_bytes(bytes.fromhex(LOCKED))
-    with pytest.raises(InputError, match="not the password"):
-        archives.unpacked(tmp_path / "locked.zip", tmp_path, lambda _: "wrong")
+    with pytest.raises(InputError, match="wrong password"):
+        archives.unpack_if_zip(tmp_path / "locked.zip", tmp_path, lambda _: "wrong")
     assert not list(tmp_path.rglob("a.txt"))
-    location = archives.unpacked(tmp_path / "locked.zip", tmp_path, lambda _: "secret")
+    location = archives.unpack_if_zip(tmp_path / "locked.zip", tmp_path, lambda _: "secret")
     assert (tmp_path / location / "a.txt").read_text() == "hi"

@@ -28,7 +28,8 @@ def pixels(home, name):
 
 
 def test_the_source_is_never_changed(home, repro):
-    before = snapshot(source := write_visdrone(home / "source"))
+    source = write_visdrone(home / "source")
+    before = snapshot(source)
     repro("data", "add", "mine", "--from", source)
     pixels(home, "mine")
     repro("data", "stats", "mine", "--out", "stats")
@@ -41,7 +42,7 @@ def test_the_source_is_never_changed(home, repro):
     assert len(list((home / "stats").iterdir())) == 3
 
 
-def test_a_changed_source_is_never_served_stale(home):
+def test_a_changed_source_invalidates_labels_and_image_cache(home):
     source = write_visdrone(home / "source")
     fingerprints = {custom.add(home, "mine", source).for_training().fingerprint}
     before = pixels(home, "mine")
@@ -60,7 +61,7 @@ def test_a_changed_source_is_never_served_stale(home):
     assert custom.add(home, "mine", home / "moved").for_training() == changed.for_training()
 
 
-def test_a_changed_zip_is_noticed_and_a_deleted_one_is_not_missed(home):
+def test_a_changed_zip_is_unpacked_again_and_a_deleted_one_is_not_needed(home):
     source = write_visdrone(home / "source")
     custom.add(home, "mine", zipped(source, home / "data.zip"))
     write(source / TRAIN / "annotations/train0.txt", "1,1,5,5,1,1,0,0")
@@ -74,22 +75,22 @@ def test_a_single_split_is_offered_a_seeded_holdout(home, repro):
     source = write_visdrone(home / "source", ["train"], images=20)
     assert "--holdout 0.1" in repro("data", "add", "mine", "--from", source).err
     assert "--holdout 0.1" in repro("run", "table6", "--dataset", "mine", status=2).err
-    held = [
-        custom.add(home, f"held{n}", source, holdout=0.25, seed=seed)
-        for n, seed in enumerate((0, 0, 1))
+    datasets = [
+        custom.add(home, f"held{index}", source, holdout=0.25, seed=seed)
+        for index, seed in enumerate((0, 0, 1))
     ]
-    first, again, other = (set(dataset.split("val").stems) for dataset in held)
-    assert first == again != other
-    assert (len(first), len(first | set(held[0].split("train").stems))) == (5, 20)
+    first, again, other_seed = (set(dataset.split("val").stems) for dataset in datasets)
+    assert first == again != other_seed
+    assert (len(first), len(first | set(datasets[0].split("train").stems))) == (5, 20)
 
 
 def test_a_subset_is_seeded_and_labelled(home, repro):
     repro("data", "fetch", "visdrone", "--from", write_visdrone(home / "source", images=9))
     for name in ("one", "two"):
         repro("data", "subset", name, "--from", "visdrone", "--train", 4, "--val", 50)
-    one, two = (open_dataset(home, name).for_training() for name in ("one", "two"))
-    assert (one.fingerprint, one.train_images, one.val_images) == (two.fingerprint, 4, 9)
-    assert one.caveat.startswith("seeded subset of visdrone (partial copy")
+    first, second = (open_dataset(home, name).for_training() for name in ("one", "two"))
+    assert (first.fingerprint, first.train_images, first.val_images) == (second.fingerprint, 4, 9)
+    assert first.caveat.startswith("seeded subset of visdrone (partial copy")
 
 
 def test_images_shared_between_splits_are_reported(home, repro):

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from repro.data import custom
 from repro.data.cache import scaled_images
@@ -51,8 +51,8 @@ def write_coco(root, **changes):
     for seed, split in enumerate(("train2017", "val2017")):
         write_image(root / split / "0.jpg", seed=seed)
         annotations = [
-            {"image_id": 7, "category_id": 3 + 3 * n, "bbox": box}
-            for n, box in enumerate(CAR_AND_BUS)
+            {"image_id": 7, "category_id": 3 + 3 * index, "bbox": box}
+            for index, box in enumerate(CAR_AND_BUS)
         ]
         document = {
             "images": [{"id": 7, "file_name": "0.jpg", "width": 40, "height": 30}],
@@ -66,10 +66,12 @@ def write_coco(root, **changes):
 WRITERS = {"visdrone": write_visdrone, "voc": write_voc, "yolo": write_yolo, "coco": write_coco}
 
 
+def files_with(root, *suffixes):
+    return [path for path in root.rglob("*") if path.suffix in suffixes]
+
+
 def windows_text(root):
-    for path in [
-        one for one in root.rglob("*") if one.suffix in (".txt", ".xml", ".yaml", ".json")
-    ]:
+    for path in files_with(root, ".txt", ".xml", ".yaml", ".json"):
         write(path, "\ufeff" + path.read_text().replace("\n", "\r\n\r\n"))
     return root
 
@@ -81,7 +83,7 @@ def loose_commas(root):
 
 
 def upper_case_extensions(root):
-    for path in [one for one in root.rglob("*") if one.suffix in (".txt", ".xml", ".jpg")]:
+    for path in files_with(root, ".txt", ".xml", ".jpg"):
         path.rename(path.with_suffix(path.suffix.upper()))
     for path in root.rglob("*.json"):
         write(path, path.read_text().replace(".jpg", ".JPG"))
@@ -91,14 +93,15 @@ def upper_case_extensions(root):
 def from_a_mac(root):
     shutil.copytree(root, root.parent / "copy")
     (root.parent / "copy").rename(root / "__MACOSX")
-    for path in list(filter(lambda one: one.is_file(), root.rglob("*"))):
+    for path in [file for file in root.rglob("*") if file.is_file()]:
         write(path.with_name(f"._{path.name}"), "\0")
         write(path.with_name(".DS_Store"), "\0")
     return root
 
 
 def nested_with_accents(root):
-    (outer := root.parent / "mes données").mkdir()
+    outer = root.parent / "mes données"
+    outer.mkdir()
     root.rename(outer / "mes données")
     return outer
 
@@ -112,7 +115,7 @@ def in_a_zip(root):
     "mess",
     [windows_text, loose_commas, upper_case_extensions, from_a_mac, nested_with_accents, in_a_zip],
 )
-def test_ordinary_mess_gives_the_clean_result(layout, mess, home):
+def test_a_messy_source_converts_like_a_clean_one(layout, mess, home):
     clean = custom.add(home, "clean", WRITERS[layout](home / "clean"), classes=["car", "bus"])
     messy = custom.add(home, "messy", mess(WRITERS[layout](home / "messy")), classes=["car", "bus"])
     assert messy.for_training().fingerprint == clean.for_training().fingerprint
@@ -124,7 +127,7 @@ def test_ordinary_mess_gives_the_clean_result(layout, mess, home):
 @pytest.mark.parametrize(
     ("layout", "file"), [("yolo", "data.yaml"), ("coco", "annotations/instances_val2017.json")]
 )
-def test_a_source_can_be_its_one_describing_file(layout, file, home):
+def test_a_source_can_be_a_data_yaml_or_a_coco_json(layout, file, home):
     custom.add(home, "mine", WRITERS[layout](home / "source") / file)
     split = open_dataset(home, "mine").split("val")
     assert (split.boxes.tolist(), read_image(split.path(0)).shape) == (CAR_AND_BUS, (30, 40, 3))
@@ -141,17 +144,19 @@ def test_split_archives_without_a_top_folder_add_up(home):
     )
 
 
-def encoded(image, form="PNG", **options):
-    image.save(content := io.BytesIO(), form, **options)
+def encoded(image, image_format="PNG", **options):
+    content = io.BytesIO()
+    image.save(content, image_format, **options)
     return content.getvalue()
 
 
 def test_grey_transparent_rotated_and_unfinished_images_come_upright_in_rgb(home):
     ramp = np.tile(np.linspace(0, 250, 40).astype(np.uint8), (30, 1))
     upright = Image.fromarray(ramp)
-    (exif := Image.Exif())[274] = 6
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # rotate a quarter turn clockwise to display
     sideways = upright.transpose(Image.Transpose.ROTATE_90)
-    forms = [
+    encodings = [
         encoded(upright),
         encoded(upright.convert("RGBA")),
         encoded(upright.convert("P")),
@@ -162,12 +167,15 @@ def test_grey_transparent_rotated_and_unfinished_images_come_upright_in_rgb(home
         encoded(upright, "JPEG", quality=95)[:-2],
         encoded(upright, "JPEG", quality=95) + b"trailer \xff\xda",
     ]
-    source = write_visdrone(home / "source", ["train"], images=len(forms))
-    for path, content in zip(sorted(source.rglob("*.jpg")), forms, strict=True):
+    source = write_visdrone(home / "source", ["train"], images=len(encodings))
+    for path, content in zip(sorted(source.rglob("*.jpg")), encodings, strict=True):
         path.write_bytes(content)
     dataset = custom.add(home, "odd", source)
     images = scaled_images(dataset.split("train"), 40, dataset.cache_folder)
-    assert abs(images.pixels.reshape(len(forms), 30, 40, 3) - ramp[..., None].astype(int)).max() < 4
+    assert (
+        abs(images.pixels.reshape(len(encodings), 30, 40, 3) - ramp[..., None].astype(int)).max()
+        < 4
+    )
 
 
 def test_one_row_of_each_category_gives_ten_objects_and_a_region(home):
@@ -208,7 +216,13 @@ def test_one_row_of_each_category_gives_ten_objects_and_a_region(home):
         ("voc", "Annotations/val0.xml", "<width>40", "<width>80", "is 40×30 .* labels say 80×30"),
         ("voc", "ImageSets/Main/val.txt", "val0", "gone", "val.txt, line 1: there is no image"),
         ("yolo", "valid/labels/0.txt", "1 0.6", "2 0.6", "0.txt, line 2: the class"),
-        ("yolo", "valid/labels/0.txt", "0.6 ", "24 ", "line 2: YOLO coordinates are shares"),
+        (
+            "yolo",
+            "valid/labels/0.txt",
+            "0.6 ",
+            "24 ",
+            "line 2: YOLO coordinates must be normalised",
+        ),
         ("yolo", "data.yaml", "../valid", "../lost", "cannot find ../lost/images"),
         (
             "coco",
@@ -227,7 +241,7 @@ def test_one_row_of_each_category_gives_ten_objects_and_a_region(home):
         ("coco", "annotations/instances_val2017.json", "]\n}", "", "Invalid JSON.*line"),
     ],
 )
-def test_what_is_broken_is_named_and_nothing_is_added(layout, file, old, new, message, home):
+def test_a_broken_label_file_is_named_and_nothing_is_added(layout, file, old, new, message, home):
     source = WRITERS[layout](home / "source")
     write(source / file, (source / file).read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
@@ -237,7 +251,8 @@ def test_what_is_broken_is_named_and_nothing_is_added(layout, file, old, new, me
 
 def test_an_image_that_is_cut_short_or_unlabelled_is_named(home):
     source = write_visdrone(home / "source")
-    write_image(image := source / TRAIN / "images" / "train0.jpg", 200, 200)
+    image = source / TRAIN / "images" / "train0.jpg"
+    write_image(image, 200, 200)
     image.write_bytes(image.read_bytes()[:5000])
     with pytest.raises(InputError, match=r"train0.jpg is damaged or cut short"):
         custom.add(home, "broken", source)
@@ -268,7 +283,7 @@ def test_classes_are_picked_and_the_rest_accounted_for(home):
         custom.add(home, "one", source, classes=["buss"])
 
 
-def test_a_crowd_is_ignored_and_survives_export(home):
+def test_an_iscrowd_box_is_ignored_and_survives_export(home):
     export(custom.add(home, "first", write_coco(home / "source", iscrowd=1)), "coco", home / "out")
     split = custom.add(home, "second", home / "out").split("val")
     assert split.kind.tolist() == [Kind.OBJECT, Kind.IGNORED]

@@ -2,21 +2,16 @@ import csv
 import os
 from zipfile import ZipFile
 
-import numpy as np
 import pytest
 from PIL import Image
-from pycocotools.coco import COCO
 
-from repro.boxes import cxcywh_to_xywh
 from repro.data import custom
-from repro.data.export import export
 from repro.data.fetch import fetch
-from repro.models.stock import ultralytics_attribute
 from repro.report.dataset_stats import describe
 from tests.support import QUICK, write
 
 
-def stand_in(path, size, originals):
+def write_blank_image(path, size, originals):
     """A blank image of the right size, linked so that thousands cost nothing."""
     path.parent.mkdir(exist_ok=True)
     if size in originals:
@@ -36,32 +31,29 @@ def trains(repro, dataset):
 def test_all_visdrone_labels_give_the_published_totals(real_data, home):
     ZipFile(real_data / "visdrone-labels/all-annotations.zip").extractall(home / "source")
     originals = {}
-    for row in csv.DictReader(
-        (real_data / "visdrone-labels/image-sizes.csv").read_text().splitlines()
-    ):
-        path = (
-            home / "source" / f"VisDrone2019-DET-{row['split']}" / "images" / f"{row['stem']}.png"
-        )
-        stand_in(path, (int(row["width"]), int(row["height"])), originals)
+    image_sizes = (real_data / "visdrone-labels/image-sizes.csv").read_text().splitlines()
+    for row in csv.DictReader(image_sizes):
+        path = home / "source" / f"VisDrone2019-DET-{row['split']}/images/{row['stem']}.png"
+        write_blank_image(path, (int(row["width"]), int(row["height"])), originals)
 
-    described = describe(fetch(home, "visdrone", [home / "source"]))
+    stats = describe(fetch(home, "visdrone", [home / "source"]))
 
     totals = {
         name: (
-            one["images"],
-            sum(one["rows"].values()),
-            one["objects"],
-            one["rows"]["region"],
-            one["rows"]["other"],
+            split["images"],
+            sum(split["rows"].values()),
+            split["objects"],
+            split["rows"]["region"],
+            split["rows"]["other"],
         )
-        for name, one in described.items()
+        for name, split in stats.items()
     }
     assert totals == {
         "train": (6471, 353_550, 343_205, 8813, 1532),
         "val": (548, 40_169, 38_759, 1378, 32),
         "test-dev": (1610, 77_547, 75_102, 2180, 265),
     }
-    train, val = described["train"], described["val"]
+    train, val = stats["train"], stats["val"]
     assert (train["rows"]["empty"], train["rows"]["duplicate"], train["most_in_an_image"]) == (
         1,
         4,
@@ -72,9 +64,9 @@ def test_all_visdrone_labels_give_the_published_totals(real_data, home):
 
 
 def test_shwd_converts_and_trains(real_data, home, repro):
-    described = describe(fetch(home, "shwd", [real_data / "shwd"]))
-    counts = [described[name]["classes"] for name in ("trainval", "test")]
-    assert {name: sum(one[name] for one in counts) for name in counts[0]} == {
+    stats = describe(fetch(home, "shwd", [real_data / "shwd"]))
+    counts = [stats[name]["classes"] for name in ("trainval", "test")]
+    assert {name: sum(split_counts[name] for split_counts in counts) for name in counts[0]} == {
         "hat": 197,
         "person": 75,
     }
@@ -83,7 +75,7 @@ def test_shwd_converts_and_trains(real_data, home, repro):
 
 def test_hit_uav_converts_and_trains(real_data, home, repro):
     dataset = custom.add(home, "hit", real_data / "hit-uav", classes=["Person", "Car", "Bicycle"])
-    assert [(one.images, one.objects) for one in dataset.index.splits.values()] == [
+    assert [(entry.images, entry.objects) for entry in dataset.index.splits.values()] == [
         (400, 3383),
         (120, 1001),
     ]
@@ -95,32 +87,9 @@ def test_carpk_converts_and_trains(real_data, home, repro):
     data, originals = home / "datasets.d/CARPK_devkit/data", {}
     stems = sorted(path.stem for path in (data / "Annotations").iterdir())
     for stem in stems:
-        stand_in(data / "Images" / f"{stem}.png", (1280, 720), originals)
+        write_blank_image(data / "Images" / f"{stem}.png", (1280, 720), originals)
     write(data / "ImageSets/train.txt", "\n".join(stems))
     write(data / "ImageSets/test.txt", "\n".join(stems[:5]))
     train = fetch(home, "carpk", [home / "datasets.d"]).entry("train")
     assert (train.images, train.objects) == (989, 42_274)
     assert trains(repro, "carpk")
-
-
-@pytest.mark.parametrize("layout", ["yolo", "coco"])
-def test_exports_load_in_other_tools_and_come_back_the_same(layout, visdrone, home):
-    export(visdrone, layout, home / "out")
-    before, after = visdrone.split("val"), custom.add(home, "again", home / "out").split("val")
-    boxes, labels = before.boxes[before.trainable], before.label[before.trainable]
-    assert (after.boxes.tolist(), after.label.tolist()) == (boxes.tolist(), labels.tolist())
-
-    if layout == "coco":
-        loaded = COCO(home / "out/annotations/instances_val.json")
-        assert [one["bbox"] for one in loaded.loadAnns(loaded.getAnnIds())] == boxes.tolist()
-    else:
-        data = ultralytics_attribute("data.utils.check_det_dataset")(
-            str(home / "out/data.yaml"), autodownload=False
-        )
-        loaded = ultralytics_attribute("data.YOLODataset")(
-            img_path=data["val"], data=data, augment=False
-        ).labels
-        theirs = np.vstack(
-            [cxcywh_to_xywh(one["bboxes"]) * np.tile(one["shape"][::-1], 2) for one in loaded]
-        )
-        np.testing.assert_allclose(theirs, boxes, atol=0.01)

@@ -1,1 +1,1 @@
-"""One reader for each way of laying out labelled images."""
+"""One reader for each annotation format."""

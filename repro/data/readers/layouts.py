@@ -1,51 +1,64 @@
-"""The layouts that we read, and telling them apart."""
+"""The dataset layouts (annotation formats) that can be read, and detecting which a source has."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.data.readers import carpk, coco, visdrone, voc, yolo
-from repro.data.readers.base import Reading
+from repro.data.readers.base import ParsedSource
 from repro.errors import InputError, unknown
 
-_READERS: dict[str, tuple[Callable[[Path], Reading], str]] = {
-    "yolo": (yolo.read, "a data.yaml with `names`, `train` and `val`"),
-    "coco": (coco.read, "a JSON file with `images`, `annotations` and `categories`"),
-    "voc": (voc.read, "XML files in Annotations/ beside JPEGImages/, or beside the images"),
-    "visdrone": (visdrone.read, "a folder with images/ and annotations/*.txt for each split"),
-    "carpk": (carpk.read, "CARPK_devkit/data with Images/, Annotations/ and ImageSets/"),
+
+class _Reader(NamedTuple):
+    read: Callable[[Path], ParsedSource]
+    expects: str  # for error messages
+
+
+_READERS = {
+    "yolo": _Reader(yolo.read, "a data.yaml with `names`, `train` and `val`"),
+    "coco": _Reader(coco.read, "a JSON file with `images`, `annotations` and `categories`"),
+    "voc": _Reader(voc.read, "XML files in Annotations/ beside JPEGImages/, or beside the images"),
+    "visdrone": _Reader(
+        visdrone.read, "a folder with images/ and annotations/*.txt for each split"
+    ),
+    "carpk": _Reader(carpk.read, "CARPK_devkit/data with Images/, Annotations/ and ImageSets/"),
 }
-_RECOGNISED = ("yolo", "coco", "voc", "visdrone")
+DETECTABLE_LAYOUTS = ("yolo", "coco", "voc", "visdrone")
 _SINGLE_FILE = ("yolo", "coco")
 
 
-def read_layout(path: Path, layout: str) -> Reading:
-    """Read a source that is said to be in a layout."""
+def read_layout(path: Path, layout: str) -> ParsedSource:
+    """Read a source in the given layout."""
     if layout not in _READERS:
         raise InputError(unknown("format", layout, _READERS))
-    if (reading := _try(path, layout)).splits:
-        return reading
-    raise InputError(f"found no labelled images in {path}. Expected {_READERS[layout][1]}.")
+    if (parsed := _read_if_present(path, layout)).splits:
+        return parsed
+    raise InputError(f"found no labelled images in {path}. Expected {_READERS[layout].expects}.")
 
 
-def recognise(path: Path) -> tuple[str, Reading]:
-    """Read a source in the one layout that it has."""
-    found: dict[str, Reading | InputError] = {}
-    for layout in _RECOGNISED:
+def detect_layout(path: Path) -> tuple[str, ParsedSource]:
+    """The source's layout and contents. It must match exactly one layout."""
+    outcomes: dict[str, ParsedSource | InputError] = {}
+    for layout in DETECTABLE_LAYOUTS:
         try:
-            if (reading := _try(path, layout)).splits:
-                found[layout] = reading
-        except InputError as error:  # it has this layout, with a fault
-            found[layout] = error
-    if not found:
-        expected = "".join(f"\n  {layout}: {_READERS[layout][1]}" for layout in _RECOGNISED)
+            if (parsed := _read_if_present(path, layout)).splits:
+                outcomes[layout] = parsed
+        except InputError as error:  # it has this layout, but a file is broken
+            outcomes[layout] = error
+    if not outcomes:
+        expected = "".join(
+            f"\n  {layout}: {_READERS[layout].expects}" for layout in DETECTABLE_LAYOUTS
+        )
         raise InputError(f"found no labelled images in {path}. The layouts are:{expected}")
-    if len(found) > 1:
-        raise InputError(f"{path} has labels as {' and as '.join(found)}. Pick with --format.")
-    layout, outcome = found.popitem()
+    if len(outcomes) > 1:
+        raise InputError(f"{path} has labels as {' and as '.join(outcomes)}. Pick with --format.")
+    layout, outcome = outcomes.popitem()
     if isinstance(outcome, InputError):
         raise outcome
     return layout, outcome
 
 
-def _try(path: Path, layout: str) -> Reading:
-    return _READERS[layout][0](path) if path.is_dir() or layout in _SINGLE_FILE else Reading([])
+def _read_if_present(path: Path, layout: str) -> ParsedSource:
+    if path.is_dir() or layout in _SINGLE_FILE:
+        return _READERS[layout].read(path)
+    return ParsedSource([])

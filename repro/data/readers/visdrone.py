@@ -7,52 +7,55 @@ import numpy as np
 from repro.data.manifest import manifests
 from repro.data.readers.base import (
     IMAGE_SUFFIXES,
-    Reading,
+    ParsedSource,
     Sample,
     files_by_stem,
     folders,
-    split_named_by,
+    split_from_path,
 )
 from repro.data.rows import Rows, read_rows
 from repro.data.split import Kind
 
-FORM = "x,y,width,height,score,category,truncation,occlusion"
+ROW_FORMAT = "x,y,width,height,score,category,truncation,occlusion"
 REGION_CATEGORY, OTHERS_CATEGORY = 0, 11
 
 
 def classes() -> list[str]:
-    """Categories 1 to 10."""
+    """The names of categories 1 to 10."""
     return manifests()["visdrone"].classes
 
 
-def read(root: Path) -> Reading:
-    """Read every split under `root`. A lone folder with no telling name is `all`."""
-    reading = Reading(classes())
-    for folder, inner in folders(root):
-        if not {"images", "annotations"} <= inner.keys():
+def read(root: Path) -> ParsedSource:
+    """Read every split under `root`. A folder whose path names no split becomes `all`."""
+    parsed = ParsedSource(classes())
+    for folder, subfolders in folders(root):
+        if not {"images", "annotations"} <= subfolders.keys():
             continue
-        images = files_by_stem(inner["images"], IMAGE_SUFFIXES)
-        labels = files_by_stem(inner["annotations"], [".txt"])
-        if not labels:
+        images = files_by_stem(subfolders["images"], IMAGE_SUFFIXES)
+        label_files = files_by_stem(subfolders["annotations"], [".txt"])
+        if not label_files:
             continue
-        reading.watched |= {inner["images"], inner["annotations"]}
-        samples = [_sample(images[stem], labels[stem]) for stem in reading.pair(images, labels)]
-        reading.add(split_named_by(folder, root) or "all", samples)
-    return reading
+        parsed.watched |= {subfolders["images"], subfolders["annotations"]}
+        samples = [
+            _sample(images[stem], label_files[stem])
+            for stem in parsed.paired_stems(images, label_files)
+        ]
+        parsed.add(split_from_path(folder, root) or "all", samples)
+    return parsed
 
 
 def parse(content: bytes, origin: object) -> Rows:
     """The rows of a label or result file. The last two fields are unused, and may be missing."""
-    rows = read_rows(content, origin, (6, 8), FORM)
+    rows = read_rows(content, origin, (6, 8), ROW_FORMAT)
     rows.require_boxes(rows.values[:, :4])
     return rows
 
 
-def _sample(image: Path, labels: Path) -> Sample:
-    rows = parse(labels.read_bytes(), labels)
-    counts = rows.whole_numbers(4, 0, 1, "score of a label")
-    category = rows.whole_numbers(5, REGION_CATEGORY, OTHERS_CATEGORY, "category")
-    kind = np.where(counts, Kind.OBJECT, Kind.IGNORED)
+def _sample(image: Path, label_file: Path) -> Sample:
+    rows = parse(label_file.read_bytes(), label_file)
+    is_scored = rows.int_column(4, 0, 1, "score of a label")
+    category = rows.int_column(5, REGION_CATEGORY, OTHERS_CATEGORY, "category")
+    kind = np.where(is_scored, Kind.OBJECT, Kind.IGNORED)
     kind[category == REGION_CATEGORY] = Kind.REGION
     kind[category == OTHERS_CATEGORY] = Kind.OTHER
     label = np.where(kind <= Kind.IGNORED, category - 1, -1)

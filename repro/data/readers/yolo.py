@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from repro.boxes import cxcywh_to_xywh
 from repro.data.readers.base import (
     IMAGE_SUFFIXES,
-    Reading,
+    ParsedSource,
     Sample,
     files_by_stem,
     folders,
@@ -21,10 +21,10 @@ from repro.errors import InputError, first_few
 from repro.files import decode
 from repro.schema import read_yaml
 
-_ROUNDING = 0.01  # how far past the image a share may lie, as in ultralytics
+_TOLERANCE = 0.01  # how far outside 0 to 1 a coordinate may lie, as in ultralytics
 
 
-class _Description(BaseModel):
+class _DataYaml(BaseModel):
     """The keys of `data.yaml` that we read. Other tools add many more."""
 
     names: dict[int, str] | list[str]
@@ -35,56 +35,68 @@ class _Description(BaseModel):
     test: str | list[str] | None = None
 
 
-def read(root: Path) -> Reading:
+def read(root: Path) -> ParsedSource:
     """Read a `data.yaml`, or the one that a folder holds."""
-    file = _find_description(root)
+    file = _find_data_yaml(root)
     if file is None:
-        return Reading([])
-    description = read_yaml(file, _Description)
-    names = description.names
+        return ParsedSource([])
+    data_yaml = read_yaml(file, _DataYaml)
+    names = data_yaml.names
     if isinstance(names, dict) and sorted(names) != list(range(len(names))):
         raise InputError(f"{file}: the names must be numbered from 0, with no gaps.")
-    reading = Reading([names[index] for index in range(len(names))], relative=True, watched={file})
+    parsed = ParsedSource(
+        [names[index] for index in range(len(names))], normalised=True, watched={file}
+    )
     parts = {
-        "train": description.train,
-        "val": description.val or description.valid,
-        "test": description.test,
+        "train": data_yaml.train,
+        "val": data_yaml.val or data_yaml.valid,
+        "test": data_yaml.test,
     }
     for split, entries in parts.items():
         images: list[Path] = []
-        for entry in [entries] if isinstance(entries, str) else entries or []:
-            if place := _locate(entry, file, description.path):
-                reading.watched.add(place)
-                images += images_under(place) if place.is_dir() else _listed(place, file)
+        if isinstance(entries, str):
+            entries = [entries]
+        for entry in entries or []:
+            if location := _locate(entry, file, data_yaml.path):
+                parsed.watched.add(location)
+                if location.is_dir():
+                    images += images_under(location)
+                else:
+                    images += _listed_images(location, file)
             elif split == "test":  # often declared, and not downloaded
-                reading.notes.append(f"Left out the test split: there is no {entry}.")
+                parsed.notes.append(f"Skipped the test split: there is no {entry}.")
             else:
                 raise InputError(f"{file}: cannot find {entry}, the images of {split}.")
-        reading.add(split, _samples(split, images, reading))
-    return reading
+        parsed.add(split, _samples(split, images, parsed))
+    return parsed
 
 
-def parse(content: bytes, origin: object, confidences: bool = False) -> Rows:
+def parse(content: bytes, origin: object, with_confidence: bool = False) -> Rows:
     """The rows of a label file or, with a confidence on each, of a prediction file."""
-    form = "class centre-x centre-y width height" + " confidence" * confidences
-    rows = read_rows(content, origin, (5 + confidences,), form)
+    fields = ["class", "centre-x", "centre-y", "width", "height"]
+    if with_confidence:
+        fields.append("confidence")
+    rows = read_rows(content, origin, (len(fields),), " ".join(fields))
     rows.require_boxes(rows.values[:, 1:5])
     rows.require(
-        (abs(rows.values[:, 1:5] - 0.5) <= 0.5 + _ROUNDING).all(axis=1),
-        "YOLO coordinates are shares of the image's size, from 0 to 1.",
+        (abs(rows.values[:, 1:5] - 0.5) <= 0.5 + _TOLERANCE).all(axis=1),
+        "YOLO coordinates must be normalised by the image's size, from 0 to 1.",
     )
     return rows
 
 
-def _find_description(root: Path) -> Path | None:
+def _find_data_yaml(root: Path) -> Path | None:
     if root.is_file():
         return root if root.suffix.lower() in (".yaml", ".yml") else None
     for folder, _ in folders(root):
         files = files_by_stem(folder, [".yaml", ".yml"]).values()
-        if len(found := sorted(file for file in files if b"names" in file.read_bytes())) > 1:
-            raise InputError(f"pass one of these with --from: {first_few(found)}.")
-        if found:
-            return found[0]
+        candidates = sorted(file for file in files if b"names" in file.read_bytes())
+        if len(candidates) > 1:
+            raise InputError(
+                f"found several dataset YAML files. Pass one with --from: {first_few(candidates)}."
+            )
+        if candidates:
+            return candidates[0]
     return None
 
 
@@ -99,7 +111,7 @@ def _locate(entry: str, file: Path, base: str | None) -> Path | None:
     return next((Path(os.path.normpath(path)) for path in candidates if path.exists()), None)
 
 
-def _listed(listing: Path, file: Path) -> list[Path]:
+def _listed_images(listing: Path, file: Path) -> list[Path]:
     images = []
     for number, line in enumerate(decode(listing.read_bytes(), listing).splitlines(), 1):
         if entry := line.strip():
@@ -110,30 +122,32 @@ def _listed(listing: Path, file: Path) -> list[Path]:
     return images
 
 
-def _samples(split: str, images: list[Path], reading: Reading) -> list[Sample]:
-    """As in ultralytics, an image with no label file shows no objects."""
+def _samples(split: str, images: list[Path], parsed: ParsedSource) -> list[Sample]:
+    """As in ultralytics, an image with no label file is a background image."""
     labels: dict[Path, dict[str, Path]] = {}
     for folder in {image.parent for image in images}:
         label_folder = _label_folder(folder)
         labels[folder] = files_by_stem(label_folder, [".txt"])
-        reading.watched |= {folder, label_folder}
-        pictured = files_by_stem(folder, IMAGE_SUFFIXES).keys() | {"classes"}
-        unused = [path for stem, path in labels[folder].items() if stem not in pictured]
-        reading.note_unused(unused, "with no image")
+        parsed.watched |= {folder, label_folder}
+        known_stems = files_by_stem(folder, IMAGE_SUFFIXES).keys() | {"classes"}  # classes.txt
+        unused = [path for stem, path in labels[folder].items() if stem not in known_stems]
+        parsed.note_skipped(unused, "label files with no image")
     files = [labels[image.parent].get(image.stem) for image in images]
     if images and not any(files):
         if split != "test":
             raise InputError(f"found no label files for the images in {images[0].parent}.")
-        reading.notes.append("Left out the test split: it has no labels.")
+        parsed.notes.append("Skipped the test split: it has no labels.")
         return []
-    if bare := [image.name for image, file in zip(images, files, strict=True) if not file]:
-        reading.notes.append(f"Taken to show no objects, having no label file: {first_few(bare)}.")
+    if unlabelled := [image.name for image, file in zip(images, files, strict=True) if not file]:
+        parsed.notes.append(
+            f"Images with no label file count as background: {first_few(unlabelled)}."
+        )
     samples = []
     for image, file in zip(images, files, strict=True):
         rows = parse(file.read_bytes() if file else b"", file)
-        label = rows.whole_numbers(0, 0, len(reading.classes) - 1, "class")
-        boxes = cxcywh_to_xywh(rows.values[:, 1:])
-        samples.append(Sample(image, boxes, label, np.full(len(label), Kind.OBJECT)))
+        label = rows.int_column(0, 0, len(parsed.classes) - 1, "class")
+        xywh = cxcywh_to_xywh(rows.values[:, 1:])
+        samples.append(Sample(image, xywh, label, np.full(len(label), Kind.OBJECT)))
     return samples
 
 

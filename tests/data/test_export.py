@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+
+from repro.boxes import cxcywh_to_xywh
+from repro.data import custom
+from repro.data.export import export
+from repro.models.stock import ultralytics_attribute
+from tests.support import write, write_image
+
+
+@pytest.fixture
+def generated_crowds(home):
+    """A dataset with 300 small overlapping boxes in each image, and an ignored region."""
+    rng = np.random.default_rng(0)
+    folder = home / "source" / "val"
+    for index, (width, height) in enumerate([(320, 180), (203, 251)]):
+        write_image(folder / "images" / f"{index}.jpg", width, height, seed=index)
+        xy = rng.integers(0, [width - 24, height - 24], (300, 2))
+        wh = rng.integers(3, 24, (300, 2))
+        categories = rng.integers(1, 11, 300)
+        rows = [
+            f"{x},{y},{w},{h},1,{category},0,0"
+            for x, y, w, h, category in np.column_stack([xy, wh, categories])
+        ]
+        write(folder / "annotations" / f"{index}.txt", "\n".join([*rows, "0,0,30,30,0,0,0,0"]))
+    return custom.add(home, "crowds", home / "source")
+
+
+@pytest.mark.parametrize("layout", ["yolo", "coco"])
+@pytest.mark.parametrize("dataset_fixture", ["generated_crowds", "visdrone"])
+def test_an_export_round_trips_and_loads_in_ultralytics_or_pycocotools(
+    dataset_fixture, layout, home, request
+):
+    dataset = request.getfixturevalue(dataset_fixture)
+    export(dataset, layout, home / "out")
+    before, after = dataset.split("val"), custom.add(home, "again", home / "out").split("val")
+    xywh, labels = before.boxes[before.trainable], before.label[before.trainable]
+    assert (after.boxes.tolist(), after.label.tolist()) == (xywh.tolist(), labels.tolist())
+
+    if layout == "coco":
+        coco = COCO(home / "out/annotations/instances_val.json")
+        annotations = coco.loadAnns(coco.getAnnIds())
+        assert [annotation["bbox"] for annotation in annotations] == xywh.tolist()
+    else:
+        check_det_dataset = ultralytics_attribute("data.utils.check_det_dataset")
+        yolo_dataset = ultralytics_attribute("data.YOLODataset")
+        data = check_det_dataset(str(home / "out/data.yaml"), autodownload=False)
+        loaded_xywh = []
+        for image_labels in yolo_dataset(img_path=data["val"], data=data, augment=False).labels:
+            height, width = image_labels["shape"]
+            normalised = cxcywh_to_xywh(image_labels["bboxes"])
+            loaded_xywh.append(normalised * [width, height, width, height])
+        np.testing.assert_allclose(np.vstack(loaded_xywh), xywh, atol=0.01)
