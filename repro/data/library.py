@@ -1,11 +1,12 @@
 """The datasets of a workspace: finding and opening them."""
 
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock
 
 from repro.data.archives import unpack_if_zip
-from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, labels_path, stamp
+from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, SplitEntry, labels_path, stamp
 from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
 from repro.files import atomic_folder, plain_name
@@ -46,7 +47,10 @@ def open_dataset(home: Path, name: str) -> Dataset:
 
 def _reconvert_if_changed(dataset: Dataset) -> Dataset:
     folder, splits = dataset.folder, dataset.index.splits
-    sources = {name: _unpack_if_changed(entry.source, folder) for name, entry in splits.items()}
+    sources = {
+        name: _unpack_if_changed(_follow_move(entry, folder), folder)
+        for name, entry in splits.items()
+    }
     for source in sources.values():
         if not (root := folder / source.path).exists():
             verb = "fetch" if dataset.index.origin == "published" else "add"
@@ -63,8 +67,22 @@ def _reconvert_if_changed(dataset: Dataset) -> Dataset:
         return dataset
     from repro.data.convert import convert
 
-    notice(f"The source of {dataset.name} has changed. Reading it again.", "yellow")
+    notice(f"The source of {dataset.name} has changed or moved. Reading it again.", "yellow")
     return convert(folder, dataset.index, sources)
+
+
+def _follow_move(entry: SplitEntry, folder: Path) -> Source:
+    """If the source moved together with the workspace, find it by the end of its old path.
+
+    It is taken only if its files have the recorded names, sizes and times.
+    """
+    parts = Path(entry.source.path).parts
+    if not (folder / entry.source.path).exists():
+        for ancestor, start in product(folder.parents, range(1, len(parts) + 1)):
+            root = ancestor.joinpath(*parts[start:])
+            if root.exists() and stamp(root, entry.watched) == entry.stamp:
+                return entry.source.model_copy(update={"path": str(root)})
+    return entry.source
 
 
 def _unpack_if_changed(source: Source, folder: Path) -> Source:

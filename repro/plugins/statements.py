@@ -11,10 +11,12 @@ from repro.plugins.source import LIBRARIES, Dotted, import_targets, module_name
 
 # Calls and decorators that change nothing but their result, if they come from a library.
 _PURE = {
-    *("abstractmethod", "cache", "cached_property", "classmethod", "contextmanager", "custom_bwd"),
-    *("custom_fwd", "dataclass", "dict", "field", "float", "frozenset", "getLogger", "int", "len"),
-    *("inference_mode", "list", "lru_cache", "namedtuple", "no_grad", "partial", "property"),
-    *("autocast", "range", "script", "set", "setter", "staticmethod", "tensor", "tuple", "TypeVar"),
+    *("abstractmethod", "cached_property", "classmethod", "property", "setter", "staticmethod"),
+    *("cache", "contextmanager", "dataclass", "field", "lru_cache", "namedtuple", "partial"),
+    *("dict", "float", "frozenset", "int", "len", "list", "range", "set", "tuple"),
+    *("getLogger", "Path", "TypeVar"),
+    *("autocast", "custom_bwd", "custom_fwd", "inference_mode", "no_grad", "script"),
+    *("arange", "array", "device", "empty", "ones", "tensor", "zeros"),
 }
 # With these, code can reach a definition that it does not name.
 _DYNAMIC_BUILTINS = {"__import__", "eval", "exec", "globals", "locals", "vars"}

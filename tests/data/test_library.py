@@ -117,3 +117,16 @@ def test_only_the_cores_that_were_granted_are_counted():
 
 def test_generated_scenes_are_the_same_every_time(home, smoke):
     assert open_dataset(home, "smoke").for_training() == smoke.for_training()
+
+
+def test_a_source_that_moved_with_the_workspace_is_found_and_a_namesake_is_not(tmp_path):
+    project = tmp_path / "project"
+    added = custom.add(project / "work", "mine", write_visdrone(project / "data" / "drones"))
+    expected = added.for_training()
+    moved = project.rename(tmp_path / "renamed")
+    assert open_dataset(moved / "work", "mine").for_training() == expected
+
+    shutil.rmtree(moved / "data")
+    write_visdrone(moved / "drones", images=3)
+    with pytest.raises(InputError, match="which is gone"):
+        open_dataset(moved / "work", "mine")

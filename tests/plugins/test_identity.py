@@ -207,7 +207,7 @@ def test_a_plug_in_keeps_its_id_when_it_is_renamed_and_stores_what_it_imports(tm
 
 
 def test_an_id_is_the_same_in_every_version_of_python(tmp_path):
-    assert spec_of(tmp_path, FILES).id == "PINNED"
+    assert spec_of(tmp_path, FILES).id == "ea484b1fd895"
 
 
 def test_files_that_import_each_other_are_followed_to_an_end(tmp_path):
