@@ -43,10 +43,10 @@ assumptions:
     and norms go on learning. The proposed model starts from scratch.
   - >-
     All rows see 640 pixels at batch 16, with the same zoom, shift, colour and flip, and are scored
-    by their averaged weights. Only the proposed model has mosaic, as is the custom of each.
+    by the EMA of their weights. Only the proposed model has mosaic, as is the custom of each.
   - >-
     The R-CNNs use SGD at 0.02 and RetinaNet at 0.01, for 24 epochs. CenterNet uses Adam at
-    0.000125 for 140. Each rate falls tenfold after 8/12 of the epochs, and again after 11/12.
+    0.000125 for 140. Each lr falls tenfold after 8/12 of the epochs, and again after 11/12.
   - >-
     Anchors start at 12 pixels in place of 32, to suit small objects. Every detector keeps 1,000
     detections an image, before the scorer's own cap.

@@ -39,4 +39,4 @@ assumptions:
   - Which row has which ticks is inferred from the GFLOPs, from Table 5 and from the text.
   - Ghost without C3 means C2f with Ghost bottlenecks. C3 and Ghost change the neck only.
 inconsistencies:
-  - The AP of pan-ghost, 98.2 where every other row has about 92, is probably a misprint.
+  - The mAP50-95 of pan-ghost, 98.2 where every other row has about 92, is probably a misprint.

@@ -85,7 +85,8 @@ class Collector:
             path = Path(name).expanduser().resolve()
             if asked_for and (path.exists() or str(path) not in self._recipe_files()):
                 raise
-            return self._from_stored_specs(path, str(error), unless_moved=not asked_for)
+            problem = str(error).replace(str(path), path.name)  # a report names no folders
+            return self._from_stored_specs(path, problem, unless_moved=not asked_for)
         return [table for name in recipes for table in self._recipe_tables(name, recipes[name])]
 
     def _recipe_tables(self, name: str, recipe: Recipe) -> list[Table]:
@@ -184,7 +185,11 @@ class Collector:
 
     def _measure(self, folder: RunFolder, protocol: str, one_size: bool) -> Measurement:
         result = folder.result
-        score = result.scores[self.checkpoint][protocol]
+        if (score := result.scores[self.checkpoint].get(protocol)) is None:
+            raise InputError(
+                f"run {folder.id} was not scored under {protocol}. Choose another --protocol, or "
+                f"see: repro score {folder.id} --protocol {protocol}"
+            )
         figures = score.model_dump(include=_ACCURACIES, exclude_none=True)
         figures["params"] = result.params
         figures["gflops"] = result.gflops_at_640 if one_size else result.gflops

@@ -191,8 +191,12 @@ class RunFolder:
 class Store:
     home: Path
 
+    @property
+    def folder(self) -> Path:
+        return self.home / "results" / "runs"
+
     def __getitem__(self, run_id: str) -> RunFolder:
-        return RunFolder(self.home / "results" / "runs" / run_id)
+        return RunFolder(self.folder / run_id)
 
     def __iter__(self) -> Iterator[RunFolder]:
         """Each run once, however many folders hold it."""
@@ -201,7 +205,7 @@ class Store:
     def grouped(self) -> list[list[RunFolder]]:
         """The folders of each run: the one that counts, and then any copies."""
         groups: dict[str, list[RunFolder]] = defaultdict(list)
-        for file in sorted((self.home / "results" / "runs").glob("*/run.json")):
+        for file in sorted(self.folder.glob("*/run.json")):
             folder = RunFolder(file.parent)
             try:
                 groups[str(file) if folder.foreign else folder.spec.id].append(folder)
@@ -221,10 +225,14 @@ class Store:
 
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""
-        for path in (Path(name).resolve(), self[name].path.resolve()):
-            stored_here = path.parent == self[""].path.resolve()
-            if (path / "run.json").is_file() and (stored_here or RUN_ID.fullmatch(path.name)):
-                return RunFolder(path)
+        path = Path(name).resolve()
+        if (path / "run.json").is_file() and (
+            RUN_ID.fullmatch(path.name) or path.parent == self.folder
+        ):
+            return RunFolder(path)
+        # By its name alone, so that a copy or an unreadable run can be removed.
+        if self[name].path.parent == self.folder and self[name].run_file.is_file():
+            return self[name]
         folders = list(self)
         rows = {folder: [request.row for request in folder.run.requests] for folder in folders}
         matches = [folder for folder in folders if len(name) >= 4 and folder.id.startswith(name)]
