@@ -8,8 +8,10 @@ import pytest
 from hypothesis import settings
 
 from repro.data.cache import scaled_images
+from repro.data.custom import add
 from repro.data.fetch import fetch
 from repro.data.library import open_dataset
+from tests.crowded_scenes import write_crowded_scenes
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores between them
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -39,6 +41,26 @@ def smoke(tmp_path_factory):
 def crowded(visdrone):
     """VisDrone's training images, at a size of the test's choosing."""
     return lambda imgsz: scaled_images(visdrone.split("train"), imgsz, visdrone.cache_folder)
+
+
+@pytest.fixture(scope="session")
+def generated_crowds(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crowds")
+    return add(folder, "crowds", write_crowded_scenes(folder / "source"), layout="visdrone")
+
+
+@pytest.fixture(scope="session", params=["generated", "real"])
+def crowded_dataset(request):
+    """Runs a test twice: on generated scenes, which need no data, and on VisDrone."""
+    fixture = {"generated": "generated_crowds", "real": "visdrone"}[request.param]
+    return request.getfixturevalue(fixture)
+
+
+@pytest.fixture(scope="session")
+def crowded_images(crowded_dataset):
+    """The training images of `crowded_dataset`, at a size of the test's choosing."""
+    split = crowded_dataset.split("train")
+    return lambda imgsz: scaled_images(split, imgsz, crowded_dataset.cache_folder)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Stock ultralytics, and real batches to feed to it and to us."""
+"""Ultralytics' own network, and augmented batches to feed to it and to ours."""
 
 import torch
 
@@ -20,14 +20,15 @@ def stock_network(name="yolov8n.yaml", classes=10):
     return network
 
 
-def copy_weights(stock, ours):
-    ours.load_state_dict(from_stock(stock.state_dict()))
+def copy_weights(reference, ours):
+    ours.load_state_dict(from_stock(reference.state_dict()))
 
 
 def batches(images, settings, count, seed=0):
-    augmenter, size = Augmenter(Pixels(images, CPU)), settings.batch
+    augmenter = Augmenter(Pixels(images, CPU))
     draws = draw_epoch(settings, len(images.split), seed, epoch=0)
-    return [augmenter.batch(draws[size * n : size * (n + 1)]) for n in range(count)]
+    starts = range(0, count * settings.batch, settings.batch)
+    return [augmenter.batch(draws[start : start + settings.batch]) for start in starts]
 
 
 def generated_batch(smoke, imgsz, batch=2):

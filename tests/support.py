@@ -20,11 +20,11 @@ def design(*assignments):
 
 def make_split(images, classes=("car", "bus"), size=(200, 200)):
     """Each image is a list of (x, y, w, h), which may go on with a label and a kind."""
-    rows = [
-        (index, *row, *(0, Kind.OBJECT)[len(row) - 4 :])
-        for index, image in enumerate(images)
-        for row in image
-    ]
+    defaults = (0, Kind.OBJECT)
+    rows = []
+    for index, objects in enumerate(images):
+        for row in objects:
+            rows.append((index, *row, *defaults[len(row) - 4 :]))
     table = np.array(rows, float).reshape(-1, 7)
     image, label, kind = table[:, [0, 5, 6]].astype(int).T
     files = [f"image{index}.jpg" for index in range(len(images))]
@@ -36,8 +36,11 @@ def make_split(images, classes=("car", "bus"), size=(200, 200)):
 
 def make_detections(images):
     """Each image is a list of (x, y, w, h, score), which may go on with a label."""
-    rows = [[(*row, 0)[:6] for row in image] for image in images]
-    return Detections.from_rows([np.array(own, float).reshape(-1, 6) for own in rows])
+    per_image = []
+    for detections in images:
+        rows = [row if len(row) == 6 else (*row, 0) for row in detections]
+        per_image.append(np.array(rows, float).reshape(-1, 6))
+    return Detections.from_rows(per_image)
 
 
 def enlivened(network, images):
@@ -88,7 +91,8 @@ def _distinct_yolo_rows():
     rows = {}
     for recipe in catalog.built_in().values():
         for row in recipe.rows:
-            if (model := recipe.design(row).model.resolved()).detector == "yolov8":
+            model = recipe.design(row).model.resolved()
+            if model.detector == "yolov8":
                 rows.setdefault(model, row)
     return {row: model for model, row in rows.items()}
 

@@ -8,11 +8,11 @@ from repro.arrays import Array
 
 
 class Labels(NamedTuple):
-    """The objects of a batch, in image order. They stay on the host."""
+    """The gt boxes of a batch, in image order. They stay on the host."""
 
     image: Array  # (objects,): an index into the batch
     label: Array  # (objects,)
-    boxes: Array  # (objects, 4): float32 corners in the network's pixels
+    boxes: Array  # (objects, 4): float32 xyxy in the network input's pixels
 
 
 class Batch(NamedTuple):

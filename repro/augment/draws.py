@@ -13,12 +13,12 @@ from repro.recipes.design import Settings
 class Draws:
     """One row for each training sample, in the order in which they are seen."""
 
-    tiles: Array  # (n, 4) images, from top left to bottom right; (n, 1) with mosaic off
-    meeting: Array  # (n, 2): where a mosaic's tiles meet, on a canvas of twice the input size
-    zoom: Array  # (n,)
-    centre: Array  # (n, 2): where the canvas's centre lands in the output
-    colour: Array  # (n, 3): gains of hue, saturation and value
-    flip: Array  # (n,)
+    tiles: Array  # (n, 4) image indices, from top left to bottom right; (n, 1) with mosaic off
+    mosaic_centre: Array  # (n, 2): x and y where the tiles meet, on a canvas of twice `imgsz`
+    scale: Array  # (n,)
+    translation: Array  # (n, 2): x and y in the output at which the canvas's centre lands
+    hsv_gains: Array  # (n, 3)
+    flip: Array  # (n,): left to right
 
     def __len__(self) -> int:
         return len(self.tiles)
@@ -29,18 +29,18 @@ class Draws:
 
 def draw_epoch(settings: Settings, images: int, seed: int, epoch: int) -> Draws:
     """Every row of a table sees the same draws, and a resumed run needs no saved generator."""
-    random = np.random.default_rng([seed, epoch])
+    rng = np.random.default_rng([seed, epoch])
 
     def jitter(*shape: int) -> Array:
-        return random.uniform(-1, 1, (images, *shape))
+        return rng.uniform(-1, 1, (images, *shape))
 
-    tiles = np.column_stack([random.permutation(images), random.integers(images, size=(images, 3))])
+    tiles = np.column_stack([rng.permutation(images), rng.integers(images, size=(images, 3))])
     mosaic = settings.mosaic and epoch < settings.epochs - settings.close_mosaic
     return Draws(
         tiles=tiles if mosaic else tiles[:, :1],
-        meeting=((1 + jitter(2) / 2) * settings.imgsz).astype(np.int64),
-        zoom=1 + jitter() * settings.scale_jitter,
-        centre=(0.5 + jitter(2) * settings.translate) * settings.imgsz,
-        colour=1 + jitter(3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v],
-        flip=random.random(images) < settings.fliplr,
+        mosaic_centre=((1 + jitter(2) / 2) * settings.imgsz).astype(np.int64),
+        scale=1 + jitter() * settings.scale_jitter,
+        translation=(0.5 + jitter(2) * settings.translate) * settings.imgsz,
+        hsv_gains=1 + jitter(3) * [settings.hsv_h, settings.hsv_s, settings.hsv_v],
+        flip=rng.random(images) < settings.fliplr,
     )

@@ -10,12 +10,12 @@ from repro.devices.transfer import host_bytes
 
 
 class Pixels:
-    """Resident on a GPU after `upload`, and read from the mapped file otherwise."""
+    """Resident on a GPU after `upload`, and read from the memory-mapped cache otherwise."""
 
     def __init__(self, images: ScaledImages, device: torch.device) -> None:
         self.images, self.device = images, device
         self.resident: Tensor | None = None
-        self.margin = 3 * (images.imgsz + 1)  # bytes that `warp` may read to either side of a row
+        self.margin = 3 * (images.imgsz + 1)  # bytes that the warp may read before or after a row
         self._starts, self._sizes = images.starts.tolist(), images.sizes.tolist()
         self._staging = torch.empty(0, dtype=torch.uint8, device=device)
 
@@ -32,14 +32,15 @@ class Pixels:
         """(height, width, 3) uint8, wherever the images are."""
         if self.resident is None:
             return torch.from_numpy(self._on_host(index))
-        (width, height), start = self._sizes[index], self.margin + self._starts[index]
+        width, height = self._sizes[index]
+        start = self.margin + self._starts[index]
         return self.resident[start : start + height * width * 3].view(height, width, 3)
 
     def crops(self, indices: Array, xyxy: Array) -> tuple[Tensor, Array, Array]:
         """Make these parts of images readable on the device, until the next call.
 
-        Returns a flat uint8 buffer and, in bytes, where each crop starts in it and how far apart
-        its rows are. On a GPU it is the same buffer for every call of no more crops than before.
+        Returns a flat uint8 buffer and, in bytes, where each crop starts in it and its row pitch.
+        On a GPU the buffer stays the same, as a CUDA graph needs, unless the number of crops grows.
         """
         if self.resident is not None:
             pitch = 3 * self.images.sizes[indices, 0]
@@ -49,18 +50,19 @@ class Pixels:
         widths, heights = (xyxy[:, 2:] - xyxy[:, :2]).T
         starts = self.margin + offsets_from_counts(3 * widths * heights)
         packed = host_bytes(int(starts[-1]) + self.margin, self.device)
-        memory = packed.numpy()
+        packed_bytes = packed.numpy()
         for index, (x1, y1, x2, y2), start in zip(indices, xyxy.tolist(), starts, strict=False):
             crop = self._on_host(index)[y1:y2, x1:x2]
-            memory[start : start + crop.size].reshape(crop.shape)[:] = crop
+            packed_bytes[start : start + crop.size].reshape(crop.shape)[:] = crop
         if self.device.type == "cpu":
             return packed, starts[:-1], 3 * widths
-        most = 3 * len(indices) * self.images.imgsz**2 + 2 * self.margin
-        if len(self._staging) < most:
-            self._staging = self._staging.new_empty(most)
+        max_bytes = 3 * len(indices) * self.images.imgsz**2 + 2 * self.margin
+        if len(self._staging) < max_bytes:
+            self._staging = self._staging.new_empty(max_bytes)
         self._staging[: len(packed)].copy_(packed, non_blocking=True)
         return self._staging, starts[:-1], 3 * widths
 
     def _on_host(self, index: int) -> Array:
-        (width, height), pixels = self._sizes[index], self.images.pixels.view(np.ndarray)
+        width, height = self._sizes[index]
+        pixels = self.images.pixels.view(np.ndarray)
         return pixels[self._starts[index] : self._starts[index + 1]].reshape(height, width, 3)

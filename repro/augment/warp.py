@@ -1,8 +1,9 @@
 """The pixels of a training batch: a function with static shapes, fit to compile and to capture.
 
-The plain algorithm is to paste four tiles onto a grey canvas of twice the input size, and to
-resample that bilinearly for the zoom, shift and flip. Here there is no canvas. Each of its rows
-that is needed is read straight from the two tiles that the row crosses.
+The plain algorithm is to paste four tiles around the mosaic centre on a grey canvas,
+(2 × size, 2 × size, 3), and to resample that to (size, size, 3) with `cv2.warpAffine` for the
+scale, translation and flip. Here there is no canvas. With no rotation the warp is separable, so
+each canvas row that is needed is read straight from the two tiles that it crosses.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 from repro.augment.hsv import augment_hsv
 from repro.inference.letterbox import PAD_VALUE
 
-# By default inductor stores more of what lies between the kernels, and moves three times the bytes.
+# By default inductor stores more intermediate tensors, and moves three times the bytes.
 INDUCTOR_OPTIONS = {
     "realize_reads_threshold": 64,
     "realize_acc_reads_threshold": 64,
@@ -25,10 +26,10 @@ INDUCTOR_OPTIONS = {
 class WarpTable(NamedTuple):
     """What `augment_pixels` needs to know of n samples. Coordinates are the canvas's."""
 
-    # (n, 2, 2, 6): for the tiles above and below the seam, to its left and right: x1, y1, x2 and
-    # y2 of what is visible, then where those pixels start and how far apart their rows are.
+    # (n, 2, 2, 6): for the tiles above and below the mosaic centre, left and right of it: the xyxy
+    # of the visible part, then the byte at which that starts in the buffer, and its row pitch.
     tiles: Tensor
-    seam: Tensor  # (n, 2): x and y of the point where the tiles meet
+    mosaic_centre: Tensor  # (n, 2): x and y of the point where the tiles meet
     xy: Tensor  # (n, 2, size): where each column, and each row, of the output is read
     hsv_gains: Tensor  # (n, 3)
 
@@ -41,38 +42,42 @@ def augment_pixels(pixels: Tensor, table: WarpTable, layout: torch.memory_format
 def _warp(pixels: Tensor, table: WarpTable) -> Tensor:
     """Bilinear resampling, between rows and then between columns."""
     x, y = table.xy.unbind(1)
-    size, left, top = x.shape[1], x.long(), y.long()
+    size = x.shape[1]
+    left, top = x.long(), y.long()  # each (n, size)
     rows = _canvas_rows(pixels, table, top).float()
     rows.lerp_(_canvas_rows(pixels, table, top + 1).float(), (y - top)[..., None, None])
-    rows = rows.permute(0, 3, 1, 2)
+    rows = rows.permute(0, 3, 1, 2)  # (n, 3, size, 2 × (size + 1))
 
     def columns(canvas_x: Tensor) -> Tensor:
-        index = (canvas_x - table.seam[:, :1] + size + 1).clamp(0, 2 * size + 1)
+        index = (canvas_x - table.mosaic_centre[:, :1] + size + 1).clamp(0, 2 * size + 1)
         return rows.gather(3, index[:, None, None].expand(-1, 3, size, -1))
 
     return columns(left).lerp_(columns(left + 1), (x - left)[:, None, None]).round_()
 
 
 def _canvas_rows(pixels: Tensor, table: WarpTable, y: Tensor) -> Tensor:
-    """(n, rows, 2 × (size + 1), 3) uint8: the canvas's rows `y`, (n, rows), centred on the seam.
+    """(n, rows, 2 × (size + 1), 3) uint8: canvas rows `y`, (n, rows), around the mosaic centre.
 
     No tile is wider than `size`, so each end is grey, and stands for all that lies beyond it.
     """
-    count, span, device = len(y), table.xy.shape[2] + 1, y.device
+    batch_size, device = len(y), y.device
+    span = table.xy.shape[2] + 1  # pixels that are read on each side of the mosaic centre
     x1, y1, x2, y2, start, pitch = table.tiles.unbind(3)
-    span_x = table.seam[:, :1, None] + span * torch.arange(-1, 1, device=device)  # (n, 1, 2)
+    # (n, 1, 2): the canvas x at which the left span starts, and the right
+    span_x = table.mosaic_centre[:, :1, None] + span * torch.arange(-1, 1, device=device)
 
     # Each half of a row is a run of bytes in the buffer. It may reach into other rows and images.
-    below_seam = y >= table.seam[:, 1:]
-    left_tile = 4 * torch.arange(count, device=device)[:, None] + 2 * below_seam
-    tile, y = left_tile[..., None] + torch.arange(2, device=device), y[..., None]  # (n, rows, 2)
+    below_centre = y >= table.mosaic_centre[:, 1:]
+    left_tile = 4 * torch.arange(batch_size, device=device)[:, None] + 2 * below_centre
+    tile = left_tile[..., None] + torch.arange(2, device=device)  # (n, rows, 2)
+    y = y[..., None]
     in_tile = (y1.take(tile) <= y) & (y < y2.take(tile))
     offset = (start + 3 * (span_x - x1) - y1 * pitch).take(tile) + y * pitch.take(tile)
     runs = pixels.unfold(0, 3 * span, 1).index_select(0, (offset * in_tile).flatten())
 
-    # Make grey what lies outside the tile. The wrap-around of uint8 cancels out.
+    # where(mask, runs, PAD_VALUE), as in-place arithmetic. The wrap-around of uint8 cancels out.
     byte_x = span_x[..., None] + torch.arange(3 * span, device=device) // 3
     in_columns = ((x1[..., None] <= byte_x) & (byte_x < x2[..., None])).byte().flatten(0, 2)
     masks = F.pad(in_columns, [0, 0, 1, 0])  # the first is for rows outside their tile
     mask = masks.index_select(0, ((tile + 1) * in_tile).flatten())
-    return runs.sub_(PAD_VALUE).mul_(mask).add_(PAD_VALUE).view(count, -1, 2 * span, 3)
+    return runs.sub_(PAD_VALUE).mul_(mask).add_(PAD_VALUE).view(batch_size, -1, 2 * span, 3)

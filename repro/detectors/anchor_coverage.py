@@ -6,16 +6,19 @@ from repro.arrays import Array
 
 
 def anchor_spans(boxes: Array, stride: int) -> tuple[Array, Array]:
-    """The first column and row whose centre is strictly inside each box, and one past the last."""
+    """For (n, 4) xyxy boxes, the grid cells whose centre lies strictly inside.
+
+    Returns the first column and row, (n, 2), and one past the last, (n, 2).
+    """
     cells = boxes.astype(np.float64) / stride - 0.5
     return np.floor(cells[:, :2]).astype(np.int64) + 1, np.ceil(cells[:, 2:]).astype(np.int64)
 
 
 def uncovered(boxes: Array, finest_stride: int) -> Array:
-    """Which boxes hold no anchor at any level, and so teach nothing under the 2023 assigner."""
-    bare = np.ones(len(boxes), bool)
+    """Which boxes hold no anchor at any level, and so get no positive under the 2023 assigner."""
+    no_anchor = np.ones(len(boxes), bool)
     for stride in (4, 8, 16, 32):
         if stride >= finest_stride:
-            first, end = anchor_spans(boxes, stride)
-            bare &= (end <= first).any(axis=1)
-    return bare
+            start, end = anchor_spans(boxes, stride)
+            no_anchor &= (end <= start).any(axis=1)
+    return no_anchor

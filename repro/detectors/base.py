@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from repro.augment.batch import Labels
 from repro.inference.predictor import InferenceModel
 
-LossTerms = dict[str, Tensor]  # of a loss, by name
+LossTerms = dict[str, Tensor]  # scalars, by name
 
 
 class Detector(InferenceModel):
     """A network with its loss. Whatever must survive a resume is in its state dict."""
 
     network: nn.Module  # from images to raw outputs: the part that is counted and exported
-    # Over the images of an update. Ultralytics sums; the others' learning rates are for a mean.
+    # Of the loss over an update's images. Ultralytics sums; the other families' lr is for a mean.
     reduction: Literal["mean", "sum"] = "mean"
 
     @abstractmethod
@@ -27,13 +27,13 @@ class Detector(InferenceModel):
     def loss(self, images: Tensor, targets: Any) -> LossTerms:
         """Named float32 terms, whose sum is minimised."""
 
-    def loss_weight(self, images: int) -> float:
+    def loss_weight(self, batch_size: int) -> float:
         """What the loss of a batch of this size is multiplied by, for the gradient."""
-        return images if self.reduction == "sum" else 1
+        return batch_size if self.reduction == "sum" else 1
 
 
 class StaticDetector(Detector):
-    """One whose loss has no branch and never waits for the GPU, and so fits in a CUDA graph.
+    """A detector whose loss never branches on data or waits for the GPU, so fits a CUDA graph.
 
     Its targets are a named tuple of columns. Only their number of rows depends on the labels.
     """
@@ -43,7 +43,7 @@ class StaticDetector(Detector):
         """As `targets`, but left on the host."""
 
     @abstractmethod
-    def padding(self, rows: int, images: int, height: int, width: int) -> Any:
+    def padding(self, rows: int, batch_size: int, height: int, width: int) -> Any:
         """Targets that add nothing to the loss, even when real rows replace the first of them."""
 
 

@@ -11,16 +11,16 @@ from repro.arrays import Array, ragged_indices
 from repro.augment.batch import Labels
 from repro.detectors.base import Detector
 from repro.devices.transfer import to_device
-from repro.models.centernet import STRIDE, CenterNet, Maps
+from repro.models.centernet import STRIDE, CenterNet, HeadOutputs
 from repro.recipes.design import Design
 
-_OVERLAP = 0.7  # that sets the radius of an object's Gaussian
+_MIN_IOU = 0.7  # the authors' `min_overlap`, which sets the radius of an object's Gaussian
 _SIZE_GAIN = 0.1
 
 
 class Targets(NamedTuple):
-    heat: Tensor  # (images, classes, rows, columns): 1 at each object's centre
-    place: Tensor  # (objects, 3): image, row, column
+    heatmap: Tensor  # (images, classes, rows, columns): 1 at each object's centre
+    centre_index: Tensor  # (objects, 3): image, row, column
     size: Tensor  # (objects, 2)
     offset: Tensor  # (objects, 2)
 
@@ -30,25 +30,27 @@ class CenterNetDetector(Detector):
 
     def __init__(self, design: Design, classes: int, steps: int) -> None:
         super().__init__()
-        self.network, self.classes = CenterNet(design.model, classes), classes
+        self.network = CenterNet(design.model, classes)
+        self.classes = classes
 
     def targets(self, labels: Labels, images: Tensor) -> Targets:
-        count, _, height, width = images.shape
-        encoded = encode(labels, (count, self.classes, height // STRIDE, width // STRIDE))
-        return Targets(*(to_device(part, images.device) for part in encoded))
+        batch_size, _, height, width = images.shape
+        encoded = encode(labels, (batch_size, self.classes, height // STRIDE, width // STRIDE))
+        return Targets(*(to_device(tensor, images.device) for tensor in encoded))
 
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        maps: Maps = self.network(images)
-        image, row, column = targets.place.T
+        pred: HeadOutputs = self.network(images)
+        image, row, column = targets.centre_index.T
         objects = max(len(image), 1)
-        # Focal loss, with the penalty reduced near a centre.
-        score, centre = maps.heat.sigmoid(), targets.heat == 1
-        hit = (1 - score) ** 2 * F.softplus(-maps.heat)
-        miss = (1 - targets.heat) ** 4 * score**2 * F.softplus(maps.heat)
-        size_error = maps.size[image, :, row, column] - targets.size
-        offset_error = maps.offset[image, :, row, column] - targets.offset
+        # Penalty-reduced focal loss. softplus(−x) is −log(score), softplus(x) is −log(1 − score).
+        score = pred.heatmap.sigmoid()
+        is_centre = targets.heatmap == 1
+        positive_loss = (1 - score) ** 2 * F.softplus(-pred.heatmap)
+        negative_loss = (1 - targets.heatmap) ** 4 * score**2 * F.softplus(pred.heatmap)
+        size_error = pred.size[image, :, row, column] - targets.size
+        offset_error = pred.offset[image, :, row, column] - targets.offset
         return {
-            "heat": torch.where(centre, hit, miss).sum() / objects,
+            "heat": torch.where(is_centre, positive_loss, negative_loss).sum() / objects,
             "size": _SIZE_GAIN * size_error.abs().sum() / (2 * objects),
             "offset": offset_error.abs().sum() / (2 * objects),
         }
@@ -57,47 +59,53 @@ class CenterNetDetector(Detector):
         return decode(self.network(images), max_det, min_score)
 
 
-def encode(labels: Labels, shape: tuple[int, int, int, int]) -> Targets:
-    """Where the Gaussians of a class overlap, the greater counts."""
-    cells = labels.boxes / STRIDE
-    centre, size = (cells[:, :2] + cells[:, 2:]) / 2, cells[:, 2:] - cells[:, :2]
-    cell = centre.astype(np.int64)
-    side = 2 * _radius(size) + 1
-    owner, place = ragged_indices(side**2)
-    away = np.column_stack(np.divmod(place, side[owner])) - side[owner, None] // 2
-    value = np.exp(-np.square(away).sum(axis=1) / (2 * (side[owner] / 6) ** 2))
-    x, y = (cell[owner] + away).T
-    inside = (x >= 0) & (y >= 0) & (x < shape[3]) & (y < shape[2])
-    heat = np.zeros(shape, np.float32)
-    index = tuple(part[inside] for part in (labels.image[owner], labels.label[owner], y, x))
-    np.maximum.at(heat, index, value[inside].astype(np.float32))
-    places = np.column_stack([labels.image, cell[:, 1], cell[:, 0]])
-    return Targets(*map(torch.from_numpy, (heat, places, size, (centre - cell).astype(np.float32))))
+def encode(labels: Labels, heatmap_shape: tuple[int, int, int, int]) -> Targets:
+    """Draw a Gaussian at each object's centre. Where those of a class overlap, keep the maximum."""
+    xyxy = labels.boxes / STRIDE
+    centre, size = (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
+    centre_cell = centre.astype(np.int64)
+
+    # Every cell of every object's diameter × diameter window, in one flat list.
+    diameter = 2 * _gaussian_radius(size) + 1
+    gt_index, index_in_window = ragged_indices(diameter**2)
+    diameter = diameter[gt_index]
+    from_centre = np.column_stack(np.divmod(index_in_window, diameter)) - diameter[:, None] // 2
+    sigma = diameter / 6
+    gaussian = np.exp(-np.square(from_centre).sum(axis=1) / (2 * sigma**2))
+    x, y = (centre_cell[gt_index] + from_centre).T
+
+    rows, columns = heatmap_shape[2:]
+    inside = (x >= 0) & (y >= 0) & (x < columns) & (y < rows)
+    gt_index = gt_index[inside]
+    heatmap = np.zeros(heatmap_shape, np.float32)
+    index = labels.image[gt_index], labels.label[gt_index], y[inside], x[inside]
+    np.maximum.at(heatmap, index, gaussian[inside].astype(np.float32))
+
+    centre_index = np.column_stack([labels.image, centre_cell[:, 1], centre_cell[:, 0]])
+    offset = (centre - centre_cell).astype(np.float32)
+    return Targets(*map(torch.from_numpy, (heatmap, centre_index, size, offset)))
 
 
-def decode(maps: Maps, max_det: int, min_score: float) -> list[Tensor]:
-    """A box for each of the best cells that no neighbour of the same class beats."""
-    rows, columns = maps.heat.shape[2:]
-    is_peak = maps.heat == F.max_pool2d(maps.heat, 3, stride=1, padding=1)
-    peaks = (maps.heat.sigmoid() * is_peak).flatten(1)
-    score, place = peaks.topk(min(max_det, peaks.shape[1]), dim=1)
-    label, cell = place // (rows * columns), place % (rows * columns)
-    size, offset = (
-        part.flatten(2).gather(2, cell[:, None].expand(-1, 2, -1))
-        for part in (maps.size, maps.offset)
-    )
-    centre, half = (
-        torch.stack([cell % columns, cell // columns], dim=1) + offset,
-        size.clamp(min=0) / 2,
-    )
-    corners = STRIDE * torch.cat([centre - half, centre + half], dim=1)
-    found = torch.cat([corners, score[:, None], label[:, None]], dim=1).transpose(1, 2)
-    return [own[own[:, 4] > min_score] for own in found]
+def decode(pred: HeadOutputs, max_det: int, min_score: float) -> list[Tensor]:
+    """Each image's xyxy, score and label at the highest 3×3 local maxima of the heatmap."""
+    rows, columns = pred.heatmap.shape[2:]
+    is_peak = pred.heatmap == F.max_pool2d(pred.heatmap, 3, stride=1, padding=1)
+    peaks = (pred.heatmap.sigmoid() * is_peak).flatten(1)
+    score, peak_index = peaks.topk(min(max_det, peaks.shape[1]), dim=1)  # each (images, k)
+    label, cell = peak_index // (rows * columns), peak_index % (rows * columns)
+    cell_index = cell[:, None].expand(-1, 2, -1)
+    size = pred.size.flatten(2).gather(2, cell_index)  # (images, 2, k)
+    offset = pred.offset.flatten(2).gather(2, cell_index)
+    centre = torch.stack([cell % columns, cell // columns], dim=1) + offset
+    half_size = size.clamp(min=0) / 2
+    xyxy = STRIDE * torch.cat([centre - half_size, centre + half_size], dim=1)
+    batch_detections = torch.cat([xyxy, score[:, None], label[:, None]], dim=1).transpose(1, 2)
+    return [detections[detections[:, 4] > min_score] for detections in batch_detections]
 
 
-def _radius(size: Array) -> Array:
+def _gaussian_radius(size: Array) -> Array:
     """In cells, by the rule that the authors' code applies: 0.27 of the side of a square."""
     width, height = np.ceil(size).T
-    half_sum = _OVERLAP * (width + height)
-    root = np.sqrt(half_sum**2 + 4 * _OVERLAP * (1 - _OVERLAP) * width * height)
-    return (root - half_sum).astype(np.int64)
+    half_b = _MIN_IOU * (width + height)  # of the authors' third quadratic, whose root is smallest
+    root = np.sqrt(half_b**2 + 4 * _MIN_IOU * (1 - _MIN_IOU) * width * height)
+    return (root - half_b).astype(np.int64)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from repro.arrays import offsets_from_ids
+from repro.arrays import Array, offsets_from_ids
 from repro.augment.batch import Labels
 from repro.detectors.base import Detector
 from repro.devices.transfer import to_device
@@ -18,28 +18,34 @@ class TorchvisionDetector(Detector):
 
     def __init__(self, network: nn.Module, first_label: int) -> None:
         super().__init__()
-        self.network, self.first_label = network, first_label
+        self.network = network
+        self.first_label = first_label  # 1 where label 0 is the background
 
     def targets(self, labels: Labels, images: Tensor) -> list[dict[str, Tensor]]:
-        cuts = offsets_from_ids(labels.image, len(images))[1:-1].tolist()
-        boxes, classes = (
-            to_device(torch.from_numpy(part), images.device).tensor_split(cuts)
-            for part in (labels.boxes, labels.label + self.first_label)
-        )
-        return [{"boxes": own, "labels": of} for own, of in zip(boxes, classes, strict=True)]
+        image_starts = offsets_from_ids(labels.image, len(images))[1:-1].tolist()
+
+        def per_image(values: Array) -> tuple[Tensor, ...]:
+            on_device = to_device(torch.from_numpy(values), images.device)
+            return on_device.tensor_split(image_starts)
+
+        gt_boxes, gt_labels = per_image(labels.boxes), per_image(labels.label + self.first_label)
+        return [
+            {"boxes": boxes, "labels": label}
+            for boxes, label in zip(gt_boxes, gt_labels, strict=True)
+        ]
 
     def loss(self, images: Tensor, targets: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         terms = self.network(images, targets)
         return {name.removeprefix("loss_"): term.float() for name, term in terms.items()}
 
     def predict(self, images: Tensor, max_det: int, min_score: float) -> list[Tensor]:
-        part: Any
-        for part in self.network.modules():
-            if hasattr(part, "detections_per_img"):  # whichever parts make the final boxes
-                part.detections_per_img, part.score_thresh = max_det, min_score
+        module: Any
+        for module in self.network.modules():
+            if hasattr(module, "detections_per_img"):  # RetinaNet itself, or an R-CNN's RoI heads
+                module.detections_per_img, module.score_thresh = max_det, min_score
         return [
-            torch.column_stack([one["boxes"], one["scores"], one["labels"] - self.first_label])
-            for one in self.network(images)
+            torch.column_stack([pred["boxes"], pred["scores"], pred["labels"] - self.first_label])
+            for pred in self.network(images)
         ]
 
 

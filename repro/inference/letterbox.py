@@ -38,6 +38,6 @@ def letterbox(
 
 def undo_letterbox(detections: Array, pad: Array, scaled_size: Array, size: Array) -> Array:
     """Rows of xyxy on the canvas, score and label, to rows of xywh in the original image."""
-    corners = (detections[:, :4].reshape(-1, 2, 2) - pad) * (size / scaled_size)
-    xywh = xyxy_to_xywh(corners.clip(0, size).reshape(-1, 4))
+    points = (detections[:, :4].reshape(-1, 2, 2) - pad) * (size / scaled_size)
+    xywh = xyxy_to_xywh(points.clip(0, size).reshape(-1, 4))
     return np.hstack([xywh.round(3), detections[:, 4:]])

@@ -52,9 +52,10 @@ def write_onnx(network: nn.Module, classes: list[str], imgsz: int, out: Path) ->
     content = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    found = torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
-    error = (found - expected).abs()
-    if not (error[:, :4].max() < 0.5 and error[:, 4:].max() < 0.01):
+    onnx_output = torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    error = (onnx_output - expected).abs()
+    box_error, score_error = error[:, :4].max(), error[:, 4:].max()
+    if not (box_error < 0.5 and score_error < 0.01):
         raise WorkError(
             "ONNX Runtime does not give this network's outputs, so nothing was written."
         )

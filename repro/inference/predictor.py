@@ -21,7 +21,7 @@ from repro.scoring.protocols import PROTOCOLS
 
 MIN_SCORE = 0.001  # the confidence threshold: low, because AP needs the whole PR curve
 
-_LEAST_GPU_BATCH_PIXELS = 16 * 640 * 640
+_MIN_GPU_BATCH_PIXELS = 16 * 640 * 640
 
 
 class InferenceModel(nn.Module, ABC):
@@ -35,14 +35,14 @@ class InferenceModel(nn.Module, ABC):
 
 
 def batch_pixels(settings: Settings, device: torch.device) -> int:
-    """How many to predict on at once. Twice the training batch takes less memory than training."""
+    """Pixels in an inference batch. Twice the training batch takes less memory than training."""
     if device.type == "cpu":
         return PREDICT_BATCH_PIXELS
-    return max(2 * settings.batch * settings.imgsz**2, _LEAST_GPU_BATCH_PIXELS)
+    return max(2 * settings.batch * settings.imgsz**2, _MIN_GPU_BATCH_PIXELS)
 
 
 def stored_max_det(split: Split) -> int:
-    """How many to store for each image, so that every protocol's cap can be applied later."""
+    """Detections to store for each image, so that any protocol's max_det can be applied later."""
     return max(1000, cap_size(split, PROTOCOLS["ultralytics-8.4"].cap))
 
 
@@ -62,32 +62,33 @@ class Predictor:
         self.imgsz, self.max_det, self.min_score = imgsz, max_det, min_score
         self.batch_pixels = batch_pixels  # halved whenever the GPU runs out of memory
 
-    def __call__(self, scaled: Callable[[int], Tensor], sizes: Array) -> list[Array]:
-        """For each image, rows of x, y, w, h, score and label in its original pixels.
+    def __call__(self, load_scaled: Callable[[int], Tensor], sizes: Array) -> list[Array]:
+        """For each image, rows of xywh, score and label in its original pixels.
 
-        `sizes` are the original widths and heights, and `scaled` gives an image at `imgsz`.
+        `sizes` are the original widths and heights, and `load_scaled` gives an image at `imgsz`.
         """
-        canvases, inner = letterbox_sizes(sizes, self.imgsz), scaled_sizes(sizes, self.imgsz)
-        margins = (canvases - inner) // 2
-        found: dict[int, Array] = {}
-        for width, height in np.unique(canvases, axis=0).tolist():
-            alike = np.flatnonzero((canvases == (width, height)).all(axis=1)).tolist()
-            while alike:
-                indices = alike[: max(self.batch_pixels // (width * height), 1)]
+        canvas_sizes = letterbox_sizes(sizes, self.imgsz)
+        image_sizes = scaled_sizes(sizes, self.imgsz)
+        pads = (canvas_sizes - image_sizes) // 2
+        detections: dict[int, Array] = {}
+        for width, height in np.unique(canvas_sizes, axis=0).tolist():  # a batch has one shape
+            pending = np.flatnonzero((canvas_sizes == (width, height)).all(axis=1)).tolist()
+            while pending:
+                indices = pending[: max(self.batch_pixels // (width * height), 1)]
                 try:
-                    images = [scaled(index) for index in indices]
-                    rows = self._detect(
-                        letterbox(images, margins[indices], height, width, self.device)
+                    images = [load_scaled(index) for index in indices]
+                    batch_detections = self._detect(
+                        letterbox(images, pads[indices], height, width, self.device)
                     )
                 except RuntimeError as error:
                     if len(indices) == 1 or not is_out_of_memory(error):
                         raise
                     self.batch_pixels = len(indices) // 2 * width * height
                 else:
-                    found.update(zip(indices, rows, strict=True))
-                    del alike[: len(indices)]
+                    detections.update(zip(indices, batch_detections, strict=True))
+                    del pending[: len(indices)]
         return [
-            undo_letterbox(found[index], margins[index], inner[index], size)
+            undo_letterbox(detections[index], pads[index], image_sizes[index], size)
             for index, size in enumerate(sizes)
         ]
 
@@ -99,8 +100,9 @@ class Predictor:
     @torch.inference_mode()
     def _detect(self, canvases: Tensor) -> list[Array]:
         images = canvases.permute(0, 3, 1, 2).contiguous(memory_format=memory_format(self.device))
-        rows = self.detector.predict(images / 255, self.max_det, self.min_score)
-        table = torch.cat(rows).cpu()
-        if not table.isfinite().all():
+        per_image = self.detector.predict(images / 255, self.max_det, self.min_score)
+        detections = torch.cat(per_image).cpu()  # one copy to the host for the whole batch
+        if not detections.isfinite().all():
             raise WorkError("the detector predicts boxes that are not finite.")
-        return [part.double().numpy() for part in table.split(list(map(len, rows)))]
+        counts = [len(rows) for rows in per_image]
+        return [rows.double().numpy() for rows in detections.split(counts)]

@@ -1,4 +1,4 @@
-"""The form of a network for inference: norms folded into convolutions, and branches collapsed."""
+"""Reparameterization for inference: batch norms fused into convolutions, and branches merged."""
 
 from copy import deepcopy
 from itertools import pairwise
@@ -14,7 +14,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def reparameterized(network: Network) -> Network:
-    """A copy with the same outputs in evaluation. A block may offer its own `fused()` form."""
+    """A copy with the same outputs in evaluation. A block with `fused()` is replaced by that."""
     copy = deepcopy(network).eval()
     _fuse_children(copy)
     return copy.eval().requires_grad_(False)
@@ -22,8 +22,9 @@ def reparameterized(network: Network) -> Network:
 
 def _fuse_children(parent: nn.Module) -> None:
     for name, child in parent.named_children():
-        if callable(own_form := getattr(child, "fused", None)):
-            setattr(parent, name, own_form())
+        fused = getattr(child, "fused", None)
+        if callable(fused):
+            setattr(parent, name, fused())
         else:
             _fuse_children(child)
     # Only in these are the children known to run in the order in which they are listed.

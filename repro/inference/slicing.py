@@ -7,36 +7,38 @@ from repro.boxes import xywh_to_xyxy
 from repro.errors import require_extra
 from repro.inference.predictor import Predictor
 
-OVERLAP = 0.2  # of neighbouring tiles
-_MERGE = 0.5  # the share of the smaller box that two boxes of one object have in common
+_TILE_OVERLAP = 0.2  # of neighbouring tiles, as a share of their side
+_IOS_THRESHOLD = 0.5  # for NMS across tiles, by intersection over the smaller box's area
 
 
 class SlicedPredictor:
-    """Looks at the whole image, and at tiles of the network's size at full resolution."""
+    """Detects in the whole image, and in tiles of the network's size at full resolution."""
 
     def __init__(self, predictor: Predictor) -> None:
-        without_its_opencv = ' && pip install --no-deps "sahi>=0.12.8,<0.13"'
-        require_extra("slice", "sahi", "shapely", then=without_its_opencv)
+        install_sahi = ' && pip install --no-deps "sahi>=0.12.8,<0.13"'  # not its OpenCV
+        require_extra("slice", "sahi", "shapely", then=install_sahi)
         self.predictor = predictor
 
     def __call__(self, images: list[Array]) -> list[Array]:
-        return [self._one(image) for image in images]
+        return [self._predict_image(image) for image in images]
 
-    def _one(self, image: Array) -> Array:
+    def _predict_image(self, image: Array) -> Array:
         from sahi.postprocess.combine import batched_nms
         from sahi.slicing import get_slice_bboxes
 
-        (height, width, _), side = image.shape, self.predictor.imgsz
-        if max(height, width) <= side:
+        height, width = image.shape[:2]
+        imgsz = self.predictor.imgsz
+        if max(height, width) <= imgsz:
             return self.predictor.on_images([image])[0]
-        windows = [
-            [0, 0, width, height],
-            *get_slice_bboxes(height, width, side, side, False, OVERLAP, OVERLAP),
-        ]
-        found = self.predictor.on_images([image[y1:y2, x1:x2] for x1, y1, x2, y2 in windows])
-        for rows, window in zip(found, windows, strict=True):
+        tiles = get_slice_bboxes(height, width, imgsz, imgsz, False, _TILE_OVERLAP, _TILE_OVERLAP)
+        windows = [[0, 0, width, height], *tiles]  # xyxy
+        per_window = self.predictor.on_images([image[y1:y2, x1:x2] for x1, y1, x2, y2 in windows])
+        for rows, window in zip(per_window, windows, strict=True):
             rows[:, :2] += window[:2]
-        rows = np.concatenate(found)
-        table = np.hstack([xywh_to_xyxy(rows[:, :4]), rows[:, 4:]]).astype(np.float32)
-        rows = rows[batched_nms(table, "IOS", _MERGE)] if len(rows) else rows
-        return rows[np.argsort(-rows[:, 4], kind="stable")[: self.predictor.max_det]]
+        detections = np.concatenate(per_window)
+        if len(detections):
+            xyxy = xywh_to_xyxy(detections[:, :4])
+            nms_input = np.hstack([xyxy, detections[:, 4:]]).astype(np.float32)
+            detections = detections[batched_nms(nms_input, "IOS", _IOS_THRESHOLD)]
+        by_score = np.argsort(-detections[:, 4], kind="stable")
+        return detections[by_score[: self.predictor.max_det]]

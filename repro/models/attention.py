@@ -1,18 +1,18 @@
-"""Attention blocks. Each is built from a width, and keeps the shape of its input."""
+"""Attention blocks. Each is built from a number of channels, and keeps the shape of its input."""
 
 from torch import Tensor, nn
 
 
 class SqueezeExcite(nn.Module):
-    """A weight for each channel, from the means of all channels (Hu et al., 2018)."""
+    """Squeeze-and-excitation (Hu et al., 2018): channel weights from global average pooling."""
 
-    def __init__(self, width: int, reduction: int = 16) -> None:
+    def __init__(self, channels: int, reduction: int = 16) -> None:
         super().__init__()
         self.squeeze = nn.AdaptiveAvgPool2d(1)
         self.excite = nn.Sequential(
-            nn.Linear(width, width // reduction, bias=False),
+            nn.Linear(channels, channels // reduction, bias=False),
             nn.ReLU(),
-            nn.Linear(width // reduction, width, bias=False),
+            nn.Linear(channels // reduction, channels, bias=False),
             nn.Sigmoid(),
         )
 
@@ -23,14 +23,14 @@ class SqueezeExcite(nn.Module):
 class LSKA(nn.Module):
     """Large separable kernel attention (Lau et al., 2024), with a receptive field of 11."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
         self.weights = nn.Sequential(
-            nn.Conv2d(width, width, (1, 3), padding=(0, 1), groups=width),
-            nn.Conv2d(width, width, (3, 1), padding=(1, 0), groups=width),
-            nn.Conv2d(width, width, (1, 5), padding=(0, 4), dilation=2, groups=width),
-            nn.Conv2d(width, width, (5, 1), padding=(4, 0), dilation=2, groups=width),
-            nn.Conv2d(width, width, 1),
+            nn.Conv2d(channels, channels, (1, 3), padding=(0, 1), groups=channels),
+            nn.Conv2d(channels, channels, (3, 1), padding=(1, 0), groups=channels),
+            nn.Conv2d(channels, channels, (1, 5), padding=(0, 4), dilation=2, groups=channels),
+            nn.Conv2d(channels, channels, (5, 1), padding=(4, 0), dilation=2, groups=channels),
+            nn.Conv2d(channels, channels, 1),
         )
 
     def forward(self, x: Tensor) -> Tensor:

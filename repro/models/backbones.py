@@ -1,5 +1,6 @@
-"""Backbones. Each has `widths`, and returns maps, for P2 to P5 in that order."""
+"""Backbones. Each returns the feature maps P2 to P5, and lists their channels in `widths`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,29 +15,31 @@ from repro.recipes.design import ModelSpec
 class Stages(nn.Module):
     """A backbone that is four stages in a row."""
 
-    def __init__(self, stages: list[nn.Module], widths: list[int]) -> None:
+    def __init__(self, stages: Sequence[nn.Module], channels: list[int]) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)
-        self.widths = widths
+        self.widths = channels
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [x := stage(x) for stage in self.stages]
+        features = []
+        for stage in self.stages:
+            x = stage(x)
+            features.append(x)
+        return features
 
 
 def darknet(spec: ModelSpec) -> Stages:
-    """YOLOv8's own backbone."""
-    widths, repeats = SCALES[spec.scale]
+    """YOLOv8's CSPDarknet."""
+    channels, repeats = SCALES[spec.scale]
     node = NODES[spec.backbone_node]
-    stem = Conv(3, widths[1], 3, 2)
-    stages = [
-        nn.Sequential(
-            Conv(widths[level - 1], widths[level], 3, 2),
-            node(widths[level], widths[level], repeats * depth, True),
-        )
-        for level, depth in {2: 1, 3: 2, 4: 2, 5: 1}.items()
-    ]
+    stem = Conv(3, channels[1], 3, 2)
+    stages = []
+    for level, depth in {2: 1, 3: 2, 4: 2, 5: 1}.items():
+        downsample = Conv(channels[level - 1], channels[level], 3, 2)
+        block = node(channels[level], channels[level], repeats * depth, True)
+        stages.append(nn.Sequential(downsample, block))
     stages[0].insert(0, stem)
-    return Stages([*stages], [widths[level] for level in (2, 3, 4, 5)])
+    return Stages(stages, [channels[level] for level in (2, 3, 4, 5)])
 
 
 def efficientvit(spec: ModelSpec) -> Stages:
@@ -52,7 +55,7 @@ def efficientvit(spec: ModelSpec) -> Stages:
 
 
 class ResNet(Stages):
-    """timm's ResNet, which takes its input standardised as ImageNet's is."""
+    """timm's ResNet, with its input normalised by ImageNet's mean and std."""
 
     mean: Tensor
     std: Tensor
@@ -62,8 +65,8 @@ class ResNet(Stages):
 
         net: Any = create_model(spec.backbone, num_classes=0)
         stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1)
-        widths = [stage["num_chs"] for stage in net.feature_info[1:]]
-        super().__init__([stem, net.layer2, net.layer3, net.layer4], widths)
+        channels = [stage["num_chs"] for stage in net.feature_info[1:]]
+        super().__init__([stem, net.layer2, net.layer3, net.layer4], channels)
         for name, values in {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}.items():
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
 
@@ -72,7 +75,7 @@ class ResNet(Stages):
 
 
 def sppf(in_channels: int, out_channels: int) -> nn.Module:
-    """The spatial pyramid pooling that follows a backbone."""
+    """SPPF, the fast spatial pyramid pooling that follows a backbone."""
     block = SPPF(in_channels, out_channels)
     block.cv1.act = nn.SiLU()  # YOLOv8 has this activation, and later YOLOs do not
     return block

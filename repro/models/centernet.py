@@ -1,7 +1,6 @@
 """The network of CenterNet (Zhou et al., "Objects as Points", 2019)."""
 
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -12,10 +11,10 @@ from repro.recipes.design import ModelSpec
 STRIDE = 4
 
 
-class Maps(NamedTuple):
-    """Each (images, channels, height / 4, width / 4). Lengths are in cells."""
+class HeadOutputs(NamedTuple):
+    """Each (images, channels, height / 4, width / 4). Lengths are in heatmap cells."""
 
-    heat: Tensor  # logits, by class
+    heatmap: Tensor  # logits, by class
     size: Tensor  # width and height
     offset: Tensor  # of the centre, from the cell's corner
 
@@ -26,18 +25,19 @@ class CenterNet(nn.Module):
     def __init__(self, spec: ModelSpec, classes: int) -> None:
         super().__init__()
         self.backbone = BACKBONES[spec.backbone](spec)
-        width = 64 if spec.slim else 256
+        channels = 64 if spec.slim else 256
         self.upward = nn.Sequential()
-        for widths in pairwise([self.backbone.widths[-1], width, width, width]):
-            self.upward.append(nn.ConvTranspose2d(*widths, 4, stride=2, padding=1, bias=False))
-            self.upward.extend([nn.BatchNorm2d(width), nn.ReLU()])
-        outputs = [nn.Conv2d(64, channels, 1) for channels in (classes, 2, 2)]
-        assert outputs[0].bias is not None
-        nn.init.constant_(outputs[0].bias, math.log(0.1 / 0.9))  # every cell starts at 0.1
+        for in_channels in (self.backbone.widths[-1], channels, channels):
+            deconv = nn.ConvTranspose2d(in_channels, channels, 4, stride=2, padding=1, bias=False)
+            self.upward.extend([deconv, nn.BatchNorm2d(channels), nn.ReLU()])
+        predictors = [nn.Conv2d(64, out_channels, 1) for out_channels in (classes, 2, 2)]
+        assert predictors[0].bias is not None
+        nn.init.constant_(predictors[0].bias, math.log(0.1 / 0.9))  # the heatmap starts at 0.1
         self.heads = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(width, 64, 3, padding=1), nn.ReLU(), last) for last in outputs
+            nn.Sequential(nn.Conv2d(channels, 64, 3, padding=1), nn.ReLU(), predictor)
+            for predictor in predictors
         )
 
-    def forward(self, images: Tensor) -> Maps:
+    def forward(self, images: Tensor) -> HeadOutputs:
         features = self.upward(self.backbone(images)[-1])
-        return Maps(*(head(features).float() for head in self.heads))
+        return HeadOutputs(*(head(features).float() for head in self.heads))

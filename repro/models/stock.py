@@ -1,4 +1,4 @@
-"""The one module that imports ultralytics, and keeps its side effects in."""
+"""The one module that imports ultralytics, isolated from that import's side effects."""
 
 import atexit
 import os
@@ -16,24 +16,24 @@ import torch
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def _isolated_import() -> Iterator[None]:
     """Import from ultralytics with no network, no pip, and nothing written in the user's home.
 
     It reads these variables as it is imported. What it then changes in the process is undone.
     """
-    environment, save = dict(os.environ), torch.save
+    environment, torch_save = dict(os.environ), torch.save
     threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
-    settings = tempfile.mkdtemp(prefix="repro-ultralytics-")
-    atexit.register(shutil.rmtree, settings, ignore_errors=True)
+    config_dir = tempfile.mkdtemp(prefix="repro-ultralytics-")
+    atexit.register(shutil.rmtree, config_dir, ignore_errors=True)
     # It downloads its fonts, even when told that it is offline, unless it finds files here.
-    Path(settings, "Ultralytics").mkdir()
+    Path(config_dir, "Ultralytics").mkdir()
     for font in ("Arial.ttf", "Arial.Unicode.ttf"):
-        Path(settings, "Ultralytics", font).touch()
+        Path(config_dir, "Ultralytics", font).touch()
     os.environ.update(
         YOLO_OFFLINE="true",
         YOLO_AUTOINSTALL="false",
         YOLO_VERBOSE="false",
-        YOLO_CONFIG_DIR=settings,
+        YOLO_CONFIG_DIR=config_dir,
         OMP_NUM_THREADS=str(threads),
     )
     try:
@@ -42,7 +42,7 @@ def _contained() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(environment)
-        torch.save = save
+        torch.save = torch_save
         cv2.setNumThreads(cv2_threads)
 
 
@@ -52,7 +52,7 @@ def ultralytics_attribute(name: str) -> Any:
     return getattr(import_module(module), attribute)
 
 
-with _contained():
+with _isolated_import():
     from ultralytics.nn.modules import (
         C3,
         SPPF,

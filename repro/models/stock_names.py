@@ -1,8 +1,8 @@
-"""Where the layers of a stock YOLOv8 or ResNet are in our networks."""
+"""State-dict keys of ultralytics' YOLOv8 and of a ResNet, renamed to those of our networks."""
 
 from torch import Tensor
 
-_BACKBONE = {
+_COMMON_LAYERS = {
     0: "backbone.stages.0.0",
     1: "backbone.stages.0.1",
     2: "backbone.stages.0.2",
@@ -42,17 +42,17 @@ _RESNET = {
 
 def from_resnet(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename the keys of timm's or torchvision's ResNet. Any other key is left as it is."""
-    parts = {key: key.partition(".") for key in state}
-    return {
-        _RESNET.get(first, first) + dot + rest: state[key]
-        for key, (first, dot, rest) in parts.items()
-    }
+    renamed = {}
+    for key, tensor in state.items():
+        prefix = key.partition(".")[0]
+        renamed[_RESNET.get(prefix, prefix) + key[len(prefix) :]] = tensor
+    return renamed
 
 
 def from_stock(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename the `model.N.` keys of yolov8 or yolov8-p2. Any other key is left as it is."""
     four_heads = any(key.startswith("model.28.") for key in state)
-    layers = _BACKBONE | (_FOUR_HEADS if four_heads else _THREE_HEADS)
+    layers = _COMMON_LAYERS | (_FOUR_HEADS if four_heads else _THREE_HEADS)
     prefixes = {f"model.{layer}": name for layer, name in layers.items()}
     renamed = {}
     for key, tensor in state.items():

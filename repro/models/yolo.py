@@ -15,7 +15,7 @@ REG_MAX = 16  # each side of a box is a distribution over distances of 0 to 15 s
 class Logits(NamedTuple):
     """The head's raw output. Anchors run level by level, finest first, and row by row."""
 
-    box_logits: Tensor  # (images, anchors, 4 * BINS): left, top, right, bottom
+    box_logits: Tensor  # (images, anchors, 4 * REG_MAX): left, top, right, bottom
     class_logits: Tensor  # (images, anchors, classes)
 
 
@@ -28,12 +28,13 @@ class YOLOv8(nn.Module):
         super().__init__()
         spec = spec.resolved()
         self.backbone = BACKBONES[spec.backbone](spec)
-        widths = dict(zip((2, 3, 4, 5), self.backbone.widths, strict=True))
-        top_width = SCALES[spec.scale].channels[5]
-        self.pooling = POOLINGS[spec.pooling](widths[5], top_width)
-        self.neck = NECKS[spec.neck](spec, widths | {5: top_width})
-        self.attention = nn.ModuleList(map(ATTENTIONS[spec.attention], self.neck.widths))
-        self.head = Head(classes, REG_MAX, ch=self.neck.widths)
+        channels = dict(zip((2, 3, 4, 5), self.backbone.widths, strict=True))
+        p5_channels = SCALES[spec.scale].channels[5]
+        self.pooling = POOLINGS[spec.pooling](channels[5], p5_channels)
+        self.neck = NECKS[spec.neck](spec, channels | {5: p5_channels})
+        attention = ATTENTIONS[spec.attention]
+        self.attention = nn.ModuleList(map(attention, self.neck.out_channels))
+        self.head = Head(classes, REG_MAX, ch=self.neck.out_channels)
         self.strides = [2**level for level in self.neck.levels]
         self.head.stride = torch.tensor(self.strides, dtype=torch.float32)
         self.head.bias_init()
@@ -50,14 +51,14 @@ class YOLOv8(nn.Module):
     def logits(self, images: Tensor) -> Logits:
         features = self.features(images)
 
-        def joined(branches: nn.ModuleList) -> Tensor:
+        def per_anchor(branches: nn.ModuleList) -> Tensor:
             maps = (branch(x) for branch, x in zip(branches, features, strict=True))
             return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in maps], dim=1)
 
-        return Logits(joined(self.head.cv2), joined(self.head.cv3))
+        return Logits(per_anchor(self.head.cv2), per_anchor(self.head.cv3))
 
     def forward(self, images: Tensor) -> Tensor:
-        """In evaluation, ultralytics' output: (images, 4 + classes, anchors), boxes by centre."""
+        """In evaluation, ultralytics' output: (images, 4 + classes, anchors), boxes as cxcywh."""
         return self.head(self.features(images))[0]
 
 
@@ -65,15 +66,19 @@ def make_anchors(height: int, width: int, strides: list[int], device: torch.devi
     """(anchors, 3): the x and y of each anchor's centre in pixels, and its stride."""
     levels = []
     for stride in strides:
-        ys, xs = (torch.arange(stride / 2, side, stride, device=device) for side in (height, width))
+        ys = torch.arange(stride / 2, height, stride, device=device)
+        xs = torch.arange(stride / 2, width, stride, device=device)
         y, x = torch.meshgrid(ys, xs, indexing="ij")
         levels.append(torch.stack([x, y, torch.full_like(x, stride)], dim=-1).flatten(0, 1))
     return torch.cat(levels)
 
 
-def decode_boxes(sides: Tensor, anchor: Tensor) -> Tensor:
-    """Corners in pixels, from (..., n, 4 * BINS) logits and the (n, 3) anchors that gave them."""
-    bins = torch.arange(REG_MAX, dtype=sides.dtype, device=sides.device)
-    centre, stride = anchor[:, :2], anchor[:, 2:]
-    distances = (sides.unflatten(-1, (4, REG_MAX)).softmax(dim=-1) * bins).sum(dim=-1) * stride
-    return torch.cat([centre - distances[..., :2], centre + distances[..., 2:]], dim=-1)
+def decode_boxes(box_logits: Tensor, anchors: Tensor) -> Tensor:
+    """(..., n, 4) xyxy in pixels, from (..., n, 4 * REG_MAX) logits and their (n, 3) anchors.
+
+    The distance from an anchor to each side is the mean of that side's distribution, in strides.
+    """
+    bins = torch.arange(REG_MAX, dtype=box_logits.dtype, device=box_logits.device)
+    centre, stride = anchors[:, :2], anchors[:, 2:]
+    ltrb = (box_logits.unflatten(-1, (4, REG_MAX)).softmax(dim=-1) * bins).sum(dim=-1) * stride
+    return torch.cat([centre - ltrb[..., :2], centre + ltrb[..., 2:]], dim=-1)

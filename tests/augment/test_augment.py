@@ -24,19 +24,19 @@ from tests.support import design, make_split
 
 
 @pytest.fixture(scope="module")
-def stock_images(visdrone, tmp_path_factory):
+def yolo_images_folder(crowded_dataset, tmp_path_factory):
     folder = tmp_path_factory.mktemp("yolo") / "data"
-    export(visdrone, "yolo", folder)
+    export(crowded_dataset, "yolo", folder)
     return folder / "images" / "train"
 
 
-def stock_sample(dataset, draws, size, monkeypatch):
-    """Run stock's own pipeline, with our draws in place of its random numbers."""
-    (tiles,), (meeting,), (zoom,), (centre,), (colour,), (flip,) = vars(draws).values()
-    scripted = {
-        (size // 2, size * 3 // 2): iter(meeting[::-1]),
-        (0.5, 1.5): iter([zoom]),
-        (0.4, 0.6): iter(centre / size),
+def ultralytics_sample(dataset, draws, index, size, monkeypatch):
+    """Run ultralytics' pipeline, with one sample's draws in place of its random numbers."""
+    tiles, hsv_gains, flip = draws.tiles[index], draws.hsv_gains[index], draws.flip[index]
+    scripted = {  # by the range that is asked of `random.uniform`
+        (size // 2, size * 3 // 2): iter(draws.mosaic_centre[index, ::-1]),
+        (0.5, 1.5): iter([draws.scale[index]]),
+        (0.4, 0.6): iter(draws.translation[index] / size),
     }
     partners = iter(tiles[1:])
     with monkeypatch.context() as patch:
@@ -47,39 +47,39 @@ def stock_sample(dataset, draws, size, monkeypatch):
         )
         patch.setattr(random, "randint", lambda a, b: next(partners))
         patch.setattr(random, "random", lambda: 0.25 if flip else 0.75)
-        patch.setattr(np.random, "uniform", lambda a, b, n: (colour - 1) / [1, 0.7, 0.4])
+        patch.setattr(np.random, "uniform", lambda a, b, n: (hsv_gains - 1) / [1, 0.7, 0.4])
         return dataset[tiles[0]]
 
 
 @pytest.mark.parametrize("mosaic", [True, False])
-def test_same_draws_give_stocks_boxes_and_nearly_its_pixels(
-    mosaic, crowded, stock_images, monkeypatch
+def test_same_draws_give_the_boxes_of_ultralytics_and_nearly_its_pixels(
+    mosaic, crowded_images, yolo_images_folder, monkeypatch
 ):
     # Hue jitter has changed since 2023, and has its own test below.
     size, settings = 640, design("hsv_h=0", f"close_mosaic={0 if mosaic else 300}").settings
-    images = crowded(size)
+    images = crowded_images(size)
     dataset = ultralytics_attribute("data.YOLODataset")(
-        img_path=str(stock_images),
+        img_path=str(yolo_images_folder),
         imgsz=size,
         cache="ram",
         hyp=ultralytics_attribute("cfg.get_cfg")(overrides={"hsv_h": 0.0, "mosaic": float(mosaic)}),
         data={"names": dict(enumerate(images.split.classes)), "channels": 3},
     )
-    if not mosaic:  # as in 2023; stock now centres an odd-sized image to the half pixel
+    if not mosaic:  # as in 2023; ultralytics now centres an odd-sized image to the half pixel
         dataset.transforms.insert(0, ultralytics_attribute("data.augment.LetterBox")((size, size)))
     augmenter, draws = Augmenter(Pixels(images, CPU)), draw_epoch(settings, 96, seed=3, epoch=0)
     ours = augmenter.batch(draws[:24])
     assert len(ours.labels.label) > 500
     for index, pixels in enumerate(ours.images):
-        stock = stock_sample(dataset, draws[index : index + 1], size, monkeypatch)
-        own = ours.labels.image == index
-        boxes = ultralytics_attribute("utils.ops.xywh2xyxy")(stock["bboxes"]) * size
-        expected = np.column_stack([boxes, stock["cls"]])
-        found = np.column_stack([ours.labels.boxes[own], ours.labels.label[own]])
-        assert len(found) == len(expected)
-        if len(found):  # stock sorts the rows of a file in which it finds duplicates
-            assert abs(found[:, None] - expected).max(axis=2).min(axis=0).max() < 1e-3
-        error = (pixels * 255 - stock["img"]).abs()
+        sample = ultralytics_sample(dataset, draws, index, size, monkeypatch)
+        in_image = ours.labels.image == index
+        boxes = ultralytics_attribute("utils.ops.xywh2xyxy")(sample["bboxes"]) * size
+        expected = np.column_stack([boxes, sample["cls"]])
+        actual = np.column_stack([ours.labels.boxes[in_image], ours.labels.label[in_image]])
+        assert len(actual) == len(expected)
+        if len(actual):  # ultralytics sorts the rows of a file in which it finds duplicates
+            assert abs(actual[:, None] - expected).max(axis=2).min(axis=0).max() < 1e-3
+        error = (pixels * 255 - sample["img"]).abs()
         assert error.mean() < 0.5
         assert (error > 4).float().mean() < 0.001
 
@@ -89,8 +89,8 @@ def plain_warp(images, origins, draws, size):
     canvas = np.full((4 * size, 4 * size, 3), 114, np.float32)
     for image, (left, top) in zip(images, origins + size, strict=True):
         canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
-    (zoom,), (centre,), (flip,) = draws.zoom, draws.centre, draws.flip
-    matrix = np.column_stack([zoom * np.eye(2), centre - zoom * size])
+    scale, translation, flip = draws.scale[0], draws.translation[0], draws.flip[0]
+    matrix = np.column_stack([scale * np.eye(2), translation - scale * size])
     inner = canvas[size:-size, size:-size]
     warped = cv2.warpAffine(inner, matrix, (size, size), borderValue=(114,) * 3)
     return warped[:, ::-1] if flip else warped
@@ -112,7 +112,7 @@ def test_reading_rows_from_the_tiles_is_pasting_a_canvas(seed, mosaic, resident,
     extreme = design("imgsz=64", "scale_jitter=0.9", "translate=0.6", f"mosaic={mosaic}").settings
     augmenter, draws = Augmenter(pixels), draw_epoch(extreme, len(sizes), seed, epoch=0)
     warped = _warp(*augmenter.warp_inputs(draws)).permute(0, 2, 3, 1).numpy()
-    for sample, origins in enumerate(augmenter._origins(draws)):
+    for sample, origins in enumerate(augmenter._tile_origins(draws)):
         tiles = [pixels[tile].numpy() for tile in draws.tiles[sample]]
         expected = plain_warp(tiles, origins, draws[sample : sample + 1], 64)
         assert abs(warped[sample] - expected).max() < 9  # OpenCV 4 places pixels to 1/32
@@ -133,7 +133,7 @@ def test_compiled_augmentation_gives_the_eager_pixels(smoke):
 @pytest.mark.parametrize(
     "gains", [(1, 1, 1), (1.0149, 1.6931, 0.6071), (0.9851, 0.3137, 1.3971), (1.3971, 1, 1)]
 )
-def test_colour_is_that_of_2023s_lookup_tables_in_opencv(gains):
+def test_hsv_jitter_is_that_of_2023s_lookup_tables_in_opencv(gains):
     image = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
     image[0], image[1, :, 1:] = image[0, :, :1], image[1, :, :1] // 2  # greys, and pure reds
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * np.array(gains)
@@ -141,15 +141,15 @@ def test_colour_is_that_of_2023s_lookup_tables_in_opencv(gains):
     expected = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
 
     planes = torch.from_numpy(image).permute(2, 0, 1)[None].float()
-    found = augment_hsv(planes, torch.tensor([gains]).float())[0].permute(1, 2, 0) * 255
+    actual = augment_hsv(planes, torch.tensor([gains]).float())[0].permute(1, 2, 0) * 255
 
-    error = abs(found.numpy() - expected)
+    error = abs(actual.numpy() - expected)
     assert error.mean() < 0.5
     assert (error > 1.01).mean() < 0.005
 
 
-def test_batches_depend_on_the_seed_and_not_on_threads_or_batch_size(crowded):
-    images, threads = crowded(128), torch.get_num_threads()
+def test_batches_depend_on_the_seed_and_not_on_threads_or_batch_size(crowded_images):
+    images, threads = crowded_images(128), torch.get_num_threads()
     (whole,) = batches(images, design("imgsz=128", "batch=8").settings, 1)
     (other_seed,) = batches(images, design("imgsz=128", "batch=8").settings, 1, seed=1)
     torch.set_num_threads(1)
@@ -164,8 +164,13 @@ def test_batches_depend_on_the_seed_and_not_on_threads_or_batch_size(crowded):
 def test_draws_keep_to_the_recipes_ranges_and_show_every_image_once():
     draws = draw_epoch(design().settings, 20_000, seed=0, epoch=289)
     assert sorted(draws.tiles[:, 0]) == list(range(20_000))
-    ranges = [(draws.meeting, 320, 959), (draws.zoom, 0.5, 1.5), (draws.centre, 256, 384)]
-    ranges += [(draws.colour[:, i], 1 - by, 1 + by) for i, by in enumerate((0.015, 0.7, 0.4))]
+    ranges = [
+        (draws.mosaic_centre, 320, 959),
+        (draws.scale, 0.5, 1.5),
+        (draws.translation, 256, 384),
+    ]
+    for gains, jitter in zip(draws.hsv_gains.T, (0.015, 0.7, 0.4), strict=True):
+        ranges.append((gains, 1 - jitter, 1 + jitter))
     for values, low, high in ranges:
         assert (values.min(), values.max()) == pytest.approx((low, high), rel=1e-3)
     assert draws.flip.mean() == pytest.approx(0.5, abs=0.02)

@@ -59,33 +59,36 @@ def test_wiou_gradients_pass_through_the_distance_and_not_the_diagonal(name, exp
 
 
 @pytest.mark.parametrize("name", ["GIoU", "DIoU", "CIoU"])
-def test_values_and_gradients_are_stocks(name):
+def test_values_and_gradients_equal_those_of_ultralytics(name):
     predicted = PREDICTED.clone().requires_grad_()
     expected = 1 - ultralytics_attribute("utils.metrics.bbox_iou")(
         predicted, TARGET, xywh=False, **{name: True}
     )
     gradient = torch.autograd.grad(expected.sum(), predicted)[0]
-    found = evaluate(name.lower(), PREDICTED, TARGET)
-    torch.testing.assert_close(found, (expected.detach()[:, 0], gradient))
+    actual = evaluate(name.lower(), PREDICTED, TARGET)
+    torch.testing.assert_close(actual, (expected.detach()[:, 0], gradient))
 
 
-def boxes(least_side):
-    position, side = st.integers(0, 5000), st.sampled_from([least_side, 4, 7, 64, 500])
-    eighths = st.tuples(position, position, side, side)
-    return eighths.map(lambda b: torch.tensor([[b[0], b[1], b[0] + b[2], b[1] + b[3]]]) / 8)
+def xyxy_from_eighths(x, y, w, h):
+    return torch.tensor([[x, y, x + w, y + h]]) / 8
+
+
+def boxes(min_side):
+    position, side = st.integers(0, 5000), st.sampled_from([min_side, 4, 7, 64, 500])
+    return st.builds(xyxy_from_eighths, position, position, side, side)
 
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
-@given(boxes(least_side=0), boxes(least_side=0.1))
-def test_finite_on_equal_nested_disjoint_and_sub_pixel_boxes(name, one, other):
-    nested = one + (one.roll(2, dims=1) - one) / 4
-    predicted, target = torch.cat([one, one, nested, one]), torch.cat([one, nested, one, other])
+@given(boxes(min_side=0), boxes(min_side=0.1))
+def test_finite_on_equal_nested_disjoint_and_sub_pixel_boxes(name, box, other):
+    nested = box + (box.roll(2, dims=1) - box) / 4
+    predicted, target = torch.cat([box, box, nested, box]), torch.cat([box, nested, box, other])
     for result in evaluate(name, predicted, target):
         assert result.isfinite().all()
 
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
-@given(boxes(least_side=16), st.integers(-40, 40), st.sampled_from([4, 8, 16, 32]))
+@given(boxes(min_side=16), st.integers(-40, 40), st.sampled_from([4, 8, 16, 32]))
 def test_unchanged_by_the_stride(name, box, shift, stride):
     box = box.double() + torch.tensor([0, 0, 4, 4])
     pair = box, box + torch.tensor([shift, 1, shift + 2, 3])
@@ -96,7 +99,7 @@ def test_unchanged_by_the_stride(name, box, shift, stride):
 
 def test_wious_mean_follows_matched_pairs_before_use_and_only_in_training():
     spec = LossSpec(box="wiou-v2", wiou_momentum=0.5)
-    loss, bystander = box_loss(spec, 100), box_loss(spec, 100)
+    loss, other_loss = box_loss(spec, 100), box_loss(spec, 100)
     pairs = BoxPairs(PREDICTED, TARGET, (640, 640), torch.tensor([True, False, True]))
     values = loss(pairs)
     mean = 0.5 * 1 + 0.5 * (0.603175 + 0.875) / 2
@@ -106,7 +109,7 @@ def test_wious_mean_follows_matched_pairs_before_use_and_only_in_training():
     loss(BoxPairs(PREDICTED[:0], TARGET[:0], (640, 640)))
     loss.eval()(pairs)
     assert loss.state_dict()["mean"].item() == pytest.approx(mean)
-    assert bystander.mean == 1
+    assert other_loss.mean == 1
 
 
 def test_wious_momentum_is_its_authors_in_a_long_run_and_quicker_in_a_short_one():
@@ -124,5 +127,5 @@ def test_the_box_loss_changes_only_the_box_term(smoke):
             branch[-1].bias.data = -torch.arange(16.0).repeat(4)
         with torch.no_grad():
             terms[name] = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
-    assert len({(one["class"].item(), one["dfl"].item()) for one in terms.values()}) == 1
-    assert len({one["box"].item() for one in terms.values()}) == len(BOX_LOSSES)
+    assert len({(loss["class"].item(), loss["dfl"].item()) for loss in terms.values()}) == 1
+    assert len({loss["box"].item() for loss in terms.values()}) == len(BOX_LOSSES)

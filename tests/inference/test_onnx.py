@@ -25,12 +25,12 @@ def test_onnx_runtime_gives_the_outputs_of_every_row(row, tmp_path):
     session = onnxruntime.InferenceSession(
         tmp_path / "model.onnx", providers=["CPUExecutionProvider"]
     )
-    found = session.run(None, {"images": image.numpy()})[0]
-    np.testing.assert_allclose(found[:, :4], expected[:, :4], atol=0.1)
-    np.testing.assert_allclose(found[:, 4:], expected[:, 4:], rtol=0.01)
+    output = session.run(None, {"images": image.numpy()})[0]
+    np.testing.assert_allclose(output[:, :4], expected[:, :4], atol=0.1)
+    np.testing.assert_allclose(output[:, 4:], expected[:, 4:], rtol=0.01)
 
 
-def test_stock_ultralytics_predicts_with_an_export(tmp_path):
+def test_ultralytics_predicts_with_an_export(tmp_path):
     image, expected = exported(YOLO_ROWS["full-p2head"], tmp_path / "model.onnx")
     threads = torch.get_num_threads()
     (result,) = ultralytics_attribute("YOLO")(str(tmp_path / "model.onnx")).predict(

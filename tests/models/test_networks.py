@@ -45,12 +45,14 @@ COUNTS = {
     "only LSKA": (2_173_794, 2_169_250, 6.827, 6.710),
     "C3Ghost in the backbone": (1_657_134, 1_652_758, 5.331, 5.218),
 }
-SPECS = {row: one.design(row).model for one in catalog.built_in().values() for row in one.rows}
+SPECS = {
+    row: recipe.design(row).model for recipe in catalog.built_in().values() for row in recipe.rows
+}
 SPECS["only LSKA"] = SPECS["full"].model_copy(update={"attention": "none"})
 SPECS["C3Ghost in the backbone"] = SPECS["full"].model_copy(update={"backbone_node": "c3ghost"})
 
 
-def offered(spec, key):
+def built_in_choices(spec, key):
     """The built-in names that the schema offers for a key."""
     field = spec.model_json_schema()["properties"][key]
     while "enum" not in field:
@@ -58,9 +60,11 @@ def offered(spec, key):
     return field["enum"]
 
 
-def any_combination(seed):
+def random_combination(seed):
     keys = set(ModelSpec.model_fields) - {"detector", "slim"}
-    chosen = {key: random.Random(f"{seed}{key}").choice(offered(ModelSpec, key)) for key in keys}
+    chosen = {
+        key: random.Random(f"{seed}{key}").choice(built_in_choices(ModelSpec, key)) for key in keys
+    }
     return ModelSpec(**chosen | {"scale": "nnsm"[seed % 4]})
 
 
@@ -75,28 +79,25 @@ def test_parameters_and_gflops(row):
 @pytest.mark.parametrize(
     "spec",
     [pytest.param(spec, id=row) for row, spec in YOLO_ROWS.items()]
-    + [pytest.param(any_combination(seed), id=f"combination {seed}") for seed in range(16)],
+    + [pytest.param(random_combination(seed), id=f"combination {seed}") for seed in range(16)],
 )
 def test_on_a_non_square_input_every_weight_learns_and_fusing_changes_nothing(spec):
     images = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     network = enlivened(YOLOv8(spec, 3), images).train()
     logits = network.logits(images)
-    assert logits.class_logits.shape == (
-        2,
-        sum(64 * 96 // stride**2 for stride in network.strides),
-        3,
-    )
+    anchor_count = sum(64 * 96 // stride**2 for stride in network.strides)
+    assert logits.class_logits.shape == (2, anchor_count, 3)
     (logits.box_logits.square().sum() + logits.class_logits.square().sum()).backward()
-    idle = [name for name, weight in network.named_parameters() if weight.grad is None]
-    assert idle == ["head.dfl.conv.weight"]
+    without_gradient = [name for name, weight in network.named_parameters() if weight.grad is None]
+    assert without_gradient == ["head.dfl.conv.weight"]
 
     network, images = network.double().eval(), images.double()
     deployed = reparameterized(network)
     assert not any(isinstance(module, nn.BatchNorm2d) for module in deployed.modules())
     with torch.no_grad():
-        expected, found = network.logits(images), deployed.logits(images)
+        expected, actual = network.logits(images), deployed.logits(images)
     assert expected.class_logits.std(dim=0).mean() > 1e-3
-    torch.testing.assert_close(found, expected, atol=1e-7, rtol=1e-7)
+    torch.testing.assert_close(actual, expected, atol=1e-7, rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_every_name_that_a_recipe_can_choose_has_an_implementation():
     assert all(callable(registry[name]) for registry in registries for name in registry)
 
 
-def test_dbb_collapses_exactly_even_at_the_edges():
+def test_dbb_fuses_exactly_even_at_the_border():
     x = torch.randn(2, 8, 5, 7, generator=torch.Generator().manual_seed(0))
     block = enlivened(DiverseBranchBlock(8), x).double()
     torch.testing.assert_close(block.fused()(x.double()), block(x.double()), atol=1e-12, rtol=0)
@@ -128,18 +129,16 @@ def test_gsconv_puts_even_channels_first():
 
 
 def test_normalised_fusion_weighs_its_inputs_and_survives_negative_weights():
-    fusion, maps = (
-        NormalisedSum([1, 1, 1], 1),
-        [torch.full((1, 1, 1, 1), x) for x in (1.0, 2.0, 9.0)],
-    )
+    fusion = NormalisedSum([1, 1, 1], 1)
+    maps = [torch.full((1, 1, 1, 1), x) for x in (1.0, 2.0, 9.0)]
     fusion.weights.data = torch.tensor([1.0, 3.0, -5.0])
     assert fusion(maps).item() == pytest.approx(7 / 4.0001)
     fusion.weights.data = -torch.ones(3)
     assert fusion(maps).item() == 0
 
 
-@pytest.mark.parametrize("then_silu", [False, True])
-def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_border(then_silu):
+@pytest.mark.parametrize("fuse_silu", [False, True])
+def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_border(fuse_silu):
     generator = torch.Generator().manual_seed(0)
     x, upstream = torch.randn(2, 8, 16, 320, 320, generator=generator) * 0.3 + 1
     x[:, :, :120] = 1.447
@@ -151,11 +150,11 @@ def test_batch_norm_is_accurate_on_large_channels_last_batches_with_a_grey_borde
         gradients = torch.autograd.grad(y, [x, norm.weight, norm.bias], (upstream * x).detach())
         return y, *gradients, norm.running_mean, norm.running_var
 
-    after = nn.SiLU() if then_silu else nn.Identity()
-    expected = outcome(nn.BatchNorm2d(16).double(), lambda norm, x: after(norm(x)), x.double())
-    laid_out = x.contiguous(memory_format=torch.channels_last)
-    found = outcome(BatchNorm(16), lambda norm, x: norm(x, then_silu), laid_out)
-    for ours, exact in zip(found, expected, strict=True):
+    activation = nn.SiLU() if fuse_silu else nn.Identity()
+    expected = outcome(nn.BatchNorm2d(16).double(), lambda norm, x: activation(norm(x)), x.double())
+    channels_last_x = x.contiguous(memory_format=torch.channels_last)
+    actual = outcome(BatchNorm(16), lambda norm, x: norm(x, fuse_silu), channels_last_x)
+    for ours, exact in zip(actual, expected, strict=True):
         assert (ours - exact).abs().max() < 1e-4 * exact.abs().max()
 
 
@@ -184,6 +183,7 @@ def fingerprint(spec):
     network = YOLOv8(spec, 3).double()
     with torch.no_grad():
         for parameter in network.parameters():
-            parameter.copy_(0.1 * waves(parameter) + (parameter.ndim == 1) / 2)
-        logits = network.logits(waves(torch.empty(2, 3, 64, 96))).classes
+            mean = 0.5 if parameter.ndim == 1 else 0.0
+            parameter.copy_(0.1 * waves(parameter) + mean)
+        logits = network.logits(waves(torch.empty(2, 3, 64, 96))).class_logits
     return (logits * waves(logits)).sum().item()

@@ -1,4 +1,4 @@
-"""The network, the loss and whole optimizer steps, beside stock ultralytics."""
+"""The network, the loss and whole optimizer steps, compared with ultralytics."""
 
 from copy import deepcopy
 
@@ -24,89 +24,92 @@ NETWORKS = {
 }
 
 
-def relative_error(found, expected):
-    """Over all the tensors together, as one long vector."""
-    assert found.keys() == expected.keys()
-    flat = [torch.cat([one[key].flatten() for key in found]).double() for one in (found, expected)]
-    return float((flat[0] - flat[1]).norm() / flat[1].norm())
+def relative_error(actual, expected):
+    """The L2 error of a dict of tensors, taken as one long vector."""
+    assert actual.keys() == expected.keys()
+    actual_vector = torch.cat([actual[key].flatten() for key in actual]).double()
+    expected_vector = torch.cat([expected[key].flatten() for key in actual]).double()
+    return float((actual_vector - expected_vector).norm() / expected_vector.norm())
 
 
-def as_stock_input(batch):
+def gradients(network):
+    parameters = network.named_parameters()
+    return {name: weight.grad for name, weight in parameters if weight.grad is not None}
+
+
+def as_ultralytics_input(batch):
     return as_stock_batch(batch) | {"img": batch.images.contiguous()}
 
 
-def with_lifelike_norms(stock, images):
+def with_calibrated_norms(reference, images):
     """Fresh running statistics let the signal die out, and any network would pass."""
     with torch.no_grad():
         for _ in range(3):
-            for module in stock.modules():
+            for module in reference.modules():
                 if isinstance(module, torch.nn.BatchNorm2d):
                     module.momentum = 1.0
-            stock.train()(images)
-    return stock.eval()
+            reference.train()(images)
+    return reference.eval()
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_same_weights_give_stocks_outputs(name):
+def test_same_weights_give_the_outputs_of_ultralytics(name):
     images = torch.rand(2, 3, 96, 160, generator=torch.Generator().manual_seed(0))
-    stock = with_lifelike_norms(stock_network(name), images)
+    reference = with_calibrated_norms(stock_network(name), images)
     ours = YOLOv8(design(*NETWORKS[name]).model, 10).eval()
-    copy_weights(stock, ours)
+    copy_weights(reference, ours)
     with torch.no_grad():
-        expected = stock(images)[0]
+        expected = reference(images)[0]
         assert expected[:, 2:4].std(dim=0).mean() > 1
         torch.testing.assert_close(ours(images), expected)
 
 
-def test_fresh_weights_are_drawn_as_stock_draws_them():
-    stock = from_stock(stock_network().state_dict())
+def test_fresh_weights_are_drawn_as_ultralytics_draws_them():
+    reference = from_stock(stock_network().state_dict())
     torch.manual_seed(1)
     for key, ours in YOLOv8(design().model, 10).state_dict().items():
-        torch.testing.assert_close(ours, stock[key], msg=key)
+        torch.testing.assert_close(ours, reference[key], msg=key)
 
 
 @pytest.mark.parametrize("name", ["yolov8n.yaml", "yolov8n-p2.yaml"])
-def test_real_crowded_batches_give_stocks_loss_and_gradients(name, crowded):
-    plan = design("assigner=widened", "batch=4", *NETWORKS[name])
-    (batch,) = batches(crowded(640), plan.settings, 1)
-    stock, ours = stock_network(name).train(), build_detector(plan, 10)
-    for branch in stock.model[-1].cv2:  # small boxes, so that many anchors get real weight
+def test_crowded_batches_give_the_loss_and_gradients_of_ultralytics(name, crowded_images):
+    spec = design("assigner=widened", "batch=4", *NETWORKS[name])
+    (batch,) = batches(crowded_images(640), spec.settings, 1)
+    reference, ours = stock_network(name).train(), build_detector(spec, 10)
+    for branch in reference.model[-1].cv2:  # small boxes, so that many anchors get real weight
         branch[-1].bias.data = -torch.arange(16.0).repeat(4)
-    copy_weights(stock, ours.network)
+    copy_weights(reference, ours.network)
     ours.to(memory_format=torch.channels_last)
 
-    expected, _ = stock(as_stock_input(batch))
+    expected, _ = reference(as_ultralytics_input(batch))
     expected.sum().backward()
     terms = ours.loss(batch.images, ours.targets(batch.labels, batch.images))
-    found = torch.stack(list(terms.values())) * ours.loss_weight(4)
-    found.sum().backward()
+    actual = torch.stack(list(terms.values())) * ours.loss_weight(4)
+    actual.sum().backward()
 
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
-    gradients = [
-        {key: weight.grad for key, weight in network.named_parameters() if weight.grad is not None}
-        for network in (ours.network, stock)
-    ]
-    assert relative_error(gradients[0], from_stock(gradients[1])) < 1e-3
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
+    assert relative_error(gradients(ours.network), from_stock(gradients(reference))) < 1e-3
 
 
-def test_predictions_are_stocks_after_its_nms(crowded):
-    (batch,) = batches(crowded(320), design("batch=2", "imgsz=320").settings, 1)
-    stock, ours = stock_network(), build_detector(design(), 10).eval()
-    for branch in stock.model[-1].cv3:
+def test_predictions_equal_those_of_ultralytics_after_nms(crowded_images):
+    (batch,) = batches(crowded_images(320), design("batch=2", "imgsz=320").settings, 1)
+    reference, ours = stock_network(), build_detector(design(), 10).eval()
+    for branch in reference.model[-1].cv3:
         branch[-1].bias.data[:] = -6
-    copy_weights(with_lifelike_norms(stock, batch.images), ours.network)
+    copy_weights(with_calibrated_norms(reference, batch.images), ours.network)
     with torch.no_grad():
-        suppress = ultralytics_attribute("utils.nms.non_max_suppression")
-        expected = suppress(stock(batch.images)[0], 0.001, 0.7, multi_label=True, max_time_img=99)
-        found = ours.predict(batch.images, 300, 0.001)
-    for own, theirs in zip(found, expected, strict=True):
-        assert own.shape == theirs.shape == (300, 6)
-        assert torch.cdist(own.double(), theirs.double()).amin(dim=1).max() < 0.01
+        nms = ultralytics_attribute("utils.nms.non_max_suppression")
+        expected = nms(reference(batch.images)[0], 0.001, 0.7, multi_label=True, max_time_img=99)
+        actual = ours.predict(batch.images, 300, 0.001)
+    for detections, expected_detections in zip(actual, expected, strict=True):
+        assert detections.shape == expected_detections.shape == (300, 6)
+        distances = torch.cdist(detections.double(), expected_detections.double())
+        assert distances.amin(dim=1).max() < 0.01
 
 
-def stock_training(network, data, fed, epochs_run, **arguments):
-    """Stock's own trainer on given batches. Returns its weights and their average."""
-    kept = {}
+def train_with_ultralytics(network, data, train_batches, epochs_run, **arguments):
+    """Ultralytics' trainer on the given batches. Returns its weights, EMA and update count."""
+    result = {}
 
     class Loader(list):
         dataset, sampler, num_workers = [None] * 96, range(96), 0
@@ -115,20 +118,20 @@ def stock_training(network, data, fed, epochs_run, **arguments):
         def __iter__(self):
             return (dict(batch) for batch in super().__iter__())
 
-    class EnoughError(Exception):
+    class StopTrainingError(Exception):
         pass
 
     class Trainer(ultralytics_attribute("models.yolo.detect.DetectionTrainer")):
         def get_dataloader(self, path, batch_size, rank, mode):
-            real = super().get_dataloader(path, batch_size, rank, mode)
-            Loader.dataset = Loader.dataset if mode == "val" else real.dataset
-            return real if mode == "val" else Loader(map(as_stock_batch, fed))
+            loader = super().get_dataloader(path, batch_size, rank, mode)
+            Loader.dataset = Loader.dataset if mode == "val" else loader.dataset
+            return loader if mode == "val" else Loader(map(as_stock_batch, train_batches))
 
         def save_metrics(self, metrics):
             if self.epoch + 1 == epochs_run:
-                kept.update(weights=self.model.state_dict(), average=self.ema.ema.state_dict())
-                kept["updates"] = self.ema.updates
-                raise EnoughError
+                result.update(weights=self.model.state_dict(), ema=self.ema.ema.state_dict())
+                result["updates"] = self.ema.updates
+                raise StopTrainingError
 
     settings = {"model": "yolov8n.yaml", "data": str(data), "project": str(data.parent / "runs")}
     settings |= {"optimizer": "SGD", "device": "cpu", "close_mosaic": 0, "deterministic": False}
@@ -137,9 +140,9 @@ def stock_training(network, data, fed, epochs_run, **arguments):
     trainer = Trainer(overrides=settings | arguments)
     torch.set_num_threads(threads)
     trainer.model = deepcopy(network)
-    with pytest.raises(EnoughError):
+    with pytest.raises(StopTrainingError):
         trainer.train()
-    return kept
+    return result
 
 
 @pytest.mark.parametrize(
@@ -147,26 +150,26 @@ def stock_training(network, data, fed, epochs_run, **arguments):
     [(10, 4, 2), (0, 8, 4)],
     ids=["warming up", "accumulating"],
 )
-def test_twenty_optimizer_steps_give_stocks_weights_and_average(
-    warmup_epochs, nominal_batch, epochs_run, crowded, visdrone, tmp_path
+def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
+    warmup_epochs, nominal_batch, epochs_run, crowded_images, crowded_dataset, tmp_path
 ):
-    # Ten epochs of ten batches make both recipes warm up for 100 steps. The rate is low because
-    # at 0.01 training is chaotic: stock parts from itself if its weights move by one rounding.
-    # The decay is high so that it shows.
-    plan = design(
+    # Ten epochs of ten batches make both recipes warm up for 100 steps. The lr is low because at
+    # 0.01 training is chaotic: ultralytics diverges from itself after one rounding error.
+    # The weight decay is high so that it shows.
+    spec = design(
         *("assigner=widened", "imgsz=256", "batch=4", "epochs=12", "lr0=0.00001"),
         "weight_decay=0.05",
         *(f"warmup_epochs={warmup_epochs}", f"nominal_batch={nominal_batch}"),
     )
-    fed, stock = batches(crowded(256), plan.settings, 10), stock_network()
-    for branch in stock.model[-1].cv2:
+    train_batches, reference = batches(crowded_images(256), spec.settings, 10), stock_network()
+    for branch in reference.model[-1].cv2:
         branch[-1].bias.data = -torch.arange(16.0).repeat(4)
-    start = from_stock(deepcopy(stock.state_dict()))
-    export(visdrone, "yolo", tmp_path / "data")
-    expected = stock_training(
-        stock,
+    initial_state = from_stock(deepcopy(reference.state_dict()))
+    export(crowded_dataset, "yolo", tmp_path / "data")
+    expected = train_with_ultralytics(
+        reference,
         tmp_path / "data" / "data.yaml",
-        fed,
+        train_batches,
         epochs_run,
         batch=4,
         imgsz=256,
@@ -177,17 +180,17 @@ def test_twenty_optimizer_steps_give_stocks_weights_and_average(
         weight_decay=0.05,
     )
 
-    detector = build_detector(plan, 10)
-    detector.network.load_state_dict(start)
-    learner = Learner(detector, Schedule(plan.settings, len(fed)), CPU)
-    for batch in fed * epochs_run:
+    detector = build_detector(spec, 10)
+    detector.network.load_state_dict(initial_state)
+    learner = Learner(detector, Schedule(spec.settings, len(train_batches)), CPU)
+    for batch in train_batches * epochs_run:
         learner.step(batch)
 
     assert learner.updates == expected["updates"] == 20
     names = [name for name, _ in detector.network.named_parameters()]
-    for ours, theirs in ((learner.detector, "weights"), (learner.ema, "average")):
-        states = ours.network.state_dict(), from_stock(expected[theirs])
+    for ours, key in ((learner.detector, "weights"), (learner.ema, "ema")):
+        states = ours.network.state_dict(), from_stock(expected[key])
         # What was learnt, and not the weights themselves, most of which is the common start.
-        learnt = [{name: state[name] - start[name] for name in names} for state in states]
+        learnt = [{name: state[name] - initial_state[name] for name in names} for state in states]
         assert relative_error(*learnt) < 0.02
         assert relative_error(*states) < 1e-4

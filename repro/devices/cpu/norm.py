@@ -3,6 +3,10 @@
 That layout makes convolutions much faster. But torch's CPU kernel for it adds up each channel in
 one float32, and on 640-pixel batches with a grey border its outputs are off by 0.01 or more. Here
 each column of the image is summed apart, which is a few thousand terms in place of a million.
+
+The plain algorithm takes the mean and variance of (n, c, h, w) over n, h and w. Here torch's kernel
+takes them over the rows of the same memory seen as (n × h, w × c), and the (w, c) results are
+combined: the mean of the means, and the mean of the variances plus the variance of the means.
 """
 
 from typing import Any
@@ -13,19 +17,20 @@ from torch.nn import functional as F
 
 from repro.models.stock import Conv
 
-_MOST_TERMS = 2**12  # in a sum that torch's own kernel gets right
+_MAX_ACCURATE_TERMS = 2**12  # in a sum that torch's own kernel gets right
 
 
 class BatchNorm(nn.BatchNorm2d):
-    def at_risk(self, x: Tensor) -> bool:
+    def needs_column_sums(self, x: Tensor) -> bool:
         """Whether torch would lose accuracy on this input."""
-        plain = not self.training or self.momentum is None or torch.compiler.is_compiling()
-        large = x.numel() > _MOST_TERMS * self.num_features
-        return not plain and x.is_cpu and large and not x.is_contiguous()
+        if not self.training or self.momentum is None or torch.compiler.is_compiling():
+            return False
+        large = x.numel() > _MAX_ACCURATE_TERMS * self.num_features
+        return x.is_cpu and large and not x.is_contiguous()
 
-    def forward(self, x: Tensor, then_silu: bool = False) -> Tensor:
-        """`then_silu` is only for inputs that are at risk."""
-        if not self.at_risk(x):
+    def forward(self, x: Tensor, fuse_silu: bool = False) -> Tensor:
+        """`fuse_silu` applies a SiLU too. It is only for inputs where `needs_column_sums` holds."""
+        if not self.needs_column_sums(x):
             return super().forward(x)
         assert self.momentum is not None
         assert self.running_mean is not None
@@ -33,18 +38,20 @@ class BatchNorm(nn.BatchNorm2d):
         assert self.num_batches_tracked is not None
         with torch.no_grad():
             terms = x.numel() // self.num_features
-            by_column = torch.batch_norm_update_stats(_columns(x), None, None, 0.0)
-            means, variances = (part.view(-1, self.num_features) for part in by_column)
+            by_column = torch.batch_norm_update_stats(_as_columns(x), None, None, 0.0)
+            means, variances = (stat.view(-1, self.num_features) for stat in by_column)
             mean = means.mean(0)
             variance = (variances + (means - mean).square()).mean(0)
             self.num_batches_tracked.add_(1)
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * (terms / (terms - 1)), self.momentum)
-        return _Normalise.apply(x, self.weight, self.bias, mean, variance + self.eps, then_silu)
+        return _BatchNormFunction.apply(
+            x, self.weight, self.bias, mean, variance + self.eps, fuse_silu
+        )
 
 
 class LeanConv(Conv):
-    """A `Conv` that keeps nothing between its norm and its SiLU, saving a third of its memory."""
+    """A `Conv` that saves a third of its memory by recomputing its norm's output in backward."""
 
     def __init__(self, block: Conv) -> None:
         nn.Module.__init__(self)
@@ -52,8 +59,8 @@ class LeanConv(Conv):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        if isinstance(self.bn, BatchNorm) and self.bn.at_risk(x):
-            return self.bn(x, then_silu=True)
+        if isinstance(self.bn, BatchNorm) and self.bn.needs_column_sums(x):
+            return self.bn(x, fuse_silu=True)
         return self.act(self.bn(x))
 
 
@@ -69,17 +76,17 @@ def use_cpu_norms(parent: nn.Module) -> None:
             setattr(parent, name, LeanConv(child))
 
 
-def _columns(x: Tensor) -> Tensor:
+def _as_columns(x: Tensor) -> Tensor:
     """(images × height, width × channels), which is the same memory."""
     return x.permute(0, 2, 3, 1).flatten(2).flatten(0, 1)
 
 
 def _affine(x: Tensor, mean: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """(x − mean) · scale + shift by channel, in one pass."""
+    """(x − mean) · scale + shift by channel, in one pass: a batch norm with var + eps = 1."""
     return F.batch_norm(x, mean, torch.full_like(mean, 0.5), scale, shift, eps=0.5)
 
 
-class _Normalise(torch.autograd.Function):
+class _BatchNormFunction(torch.autograd.Function):
     """Batch norm given the batch's own statistics, and the SiLU that may follow it."""
 
     @staticmethod
@@ -87,24 +94,36 @@ class _Normalise(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, silu: bool
     ) -> Tensor:
         inverse_std = var.rsqrt()
-        scale, ctx.silu = weight * inverse_std, silu
+        scale = weight * inverse_std
+        ctx.silu = silu
         ctx.save_for_backward(x, scale, bias, mean, inverse_std)
         normed = _affine(x, mean, scale, bias)
         return F.silu(normed, inplace=True) if silu else normed
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, bias, mean, inverse_std = ctx.saved_tensors
         if ctx.silu:
             normed = _affine(x, mean, scale, bias)
-            gradient = torch.ops.aten.silu_backward(gradient, normed, grad_input=normed)
+            grad_output = torch.ops.aten.silu_backward(grad_output, normed, grad_input=normed)
         width, terms = x.shape[3], x.numel() // len(scale)
-        repeated = [part.repeat(width) for part in (scale, mean, inverse_std)]
-        _, *by_column = torch.ops.aten.native_batch_norm_backward(
-            _columns(gradient), _columns(x), repeated[0], None, None, *repeated[1:],
-            True, 0.0, [False, True, True],
-        )  # fmt: skip
-        of_weight, of_bias = (part.view(width, -1).sum(0) for part in by_column)
-        # With x̂ the normalised input: scale · (gradient − (x̂ · of_weight + of_bias) / terms).
-        of_x = _affine(x, mean, -scale * inverse_std * of_weight / terms, -scale * of_bias / terms)
-        return of_x.addcmul_(gradient, scale[:, None, None]), of_weight, of_bias, None, None, None
+        _, weight_by_column, bias_by_column = torch.ops.aten.native_batch_norm_backward(
+            _as_columns(grad_output),
+            _as_columns(x),
+            weight=scale.repeat(width),
+            running_mean=None,
+            running_var=None,
+            save_mean=mean.repeat(width),
+            save_invstd=inverse_std.repeat(width),
+            train=True,
+            eps=0.0,
+            output_mask=[False, True, True],
+        )
+        grad_weight = weight_by_column.view(width, -1).sum(0)
+        grad_bias = bias_by_column.view(width, -1).sum(0)
+        # For the normalised input x̂: scale · (grad_output − (x̂ · grad_weight + grad_bias) / terms)
+        grad_input = _affine(
+            x, mean, -scale * inverse_std * grad_weight / terms, -scale * grad_bias / terms
+        )
+        grad_input.addcmul_(grad_output, scale[:, None, None])
+        return grad_input, grad_weight, grad_bias, None, None, None

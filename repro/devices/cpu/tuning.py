@@ -34,11 +34,11 @@ def tune_malloc() -> None:
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     # The first step still pages in gigabytes, which is quicker in huge pages. So mark the addresses
-    # that the heap will grow into. They cost nothing until used, unless addresses are rationed.
+    # that the heap will grow into. They cost nothing until used, unless RLIMIT_AS is set.
     if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
         size = ctypes.c_size_t(os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE)
         libc.valloc.restype = ctypes.c_void_p
-        room = ctypes.c_void_p(libc.valloc(size))
-        if room:
-            libc.madvise(room, size, mmap.MADV_HUGEPAGE)
-            libc.free(room)
+        block = ctypes.c_void_p(libc.valloc(size))
+        if block:
+            libc.madvise(block, size, mmap.MADV_HUGEPAGE)
+            libc.free(block)
