@@ -52,7 +52,7 @@ class ModelSpec(Strict):
     """A network. The defaults are stock YOLOv8n. Each detector family reads only some keys."""
 
     detector: Annotated[str, one_of(DETECTORS)] = "yolov8"
-    slim: bool = False  # a quarter of the channels and of the samples, for smoke runs
+    slim: bool = False  # fewer channels and proposals, for smoke runs
     scale: Annotated[str, one_of(SCALES)] = "n"
     backbone: Annotated[str, one_of(BACKBONES, or_plugin=True)] = "darknet"
     backbone_node: Annotated[str, one_of(NODES, or_plugin=True)] = "c2f"
