@@ -13,9 +13,9 @@ from repro.augment.batch import Batch, Labels
 from repro.augment.draws import Draws, draw_epoch
 from repro.augment.pixels import Pixels
 from repro.bench import stock_side
-from repro.bench.setting import Setting
+from repro.bench.config import BenchConfig
 from repro.bench.stock_scoring import stock_ap
-from repro.bench.timing import Timing, Work, apart, in_turns
+from repro.bench.timing import Timing, Work, median_seconds, subprocess_timer
 from repro.data.split import Split
 from repro.detectors.assigner import TOPK, assign, list_candidates
 from repro.errors import WorkError
@@ -26,139 +26,148 @@ from repro.scoring.detections import Detections
 from repro.scoring.score import score
 from repro.training.trainer import Trainer
 
-Side = Callable[[Setting, str], Work]  # gets ready, in that side's process, what is to be timed
+Setup = Callable[[BenchConfig, str], Work]  # runs in a side's process, and returns what to time
 
 
-def augmentation(setting: Setting) -> list[Timing]:
-    """One batch, from the host to float images on the device. Stock has one worker here."""
-    return _compare("augmentation of a batch", _our_augmentation, _stock_augmentation, setting)
+def augmentation(config: BenchConfig) -> list[Timing]:
+    """One batch, from the host to float images on the device. Ultralytics gets one worker."""
+    return _compare("augmentation of a batch", _our_augmentation, _stock_augmentation, config)
 
 
-def assigner(setting: Setting, network: str) -> list[Timing]:
-    """From labels, and every anchor's box and scores, to targets."""
-    return _compare("assigner", _our_assigner, _stock_assigner, setting, network)
+def assigner(config: BenchConfig, network: str) -> list[Timing]:
+    """Task-aligned assignment: from labels and every anchor's predictions to targets."""
+    return _compare("assigner", _our_assigner, _stock_assigner, config, network)
 
 
-def step(setting: Setting, network: str) -> list[Timing]:
-    """From a batch to new weights and their new average."""
-    return _compare("step", _our_step, _stock_step, setting, network)
+def step(config: BenchConfig, network: str) -> list[Timing]:
+    """One batch's forward and backward pass, optimizer step and EMA update."""
+    return _compare("step", _our_step, _stock_step, config, network)
 
 
-def scoring(setting: Setting) -> list[Timing]:
-    """Matching and AP, as is done each epoch."""
-    part = f"scoring {len(_to_score(setting)[1]):,} boxes"
-    return _compare(part, _our_scoring, _stock_scoring, setting)
+def scoring(config: BenchConfig) -> list[Timing]:
+    """Matching and AP, as in each epoch's validation."""
+    part = f"scoring {len(_scoring_inputs(config)[1]):,} boxes"
+    return _compare(part, _our_scoring, _stock_scoring, config)
 
 
 def _compare(
-    part: str, ours: Side, stock: Side, setting: Setting, network: str = ""
+    part: str, ours: Setup, stock: Setup, config: BenchConfig, network: str = ""
 ) -> list[Timing]:
-    arguments = setting, network or "baseline"
+    arguments = config, network or "baseline"
     with (
-        apart(partial(ours, *arguments), setting.device, tuned=True) as our_turn,
-        apart(partial(stock, *arguments), setting.device, tuned=False) as stock_turn,
+        subprocess_timer(partial(ours, *arguments), config.device, tuned=True) as time_ours,
+        subprocess_timer(partial(stock, *arguments), config.device, tuned=False) as time_stock,
     ):
-        ours_took, stock_took = in_turns(our_turn, stock_turn, setting.rounds, warm_ups=2)
-    return [Timing(part, "ms", 1000 * ours_took, 1000 * stock_took, network)]
+        our_seconds, stock_seconds = median_seconds(
+            time_ours, time_stock, config.rounds, warmup_rounds=2
+        )
+    return [Timing(part, "ms", 1000 * our_seconds, 1000 * stock_seconds, network)]
 
 
-def _our_augmentation(setting: Setting, network: str) -> Callable[[], Batch]:
-    augmenter = Augmenter(Pixels(setting.images()[0], setting.device))
-    return partial(augmenter.batch, _first_draws(setting, network))
+def _our_augmentation(config: BenchConfig, network: str) -> Callable[[], Batch]:
+    augmenter = Augmenter(Pixels(config.images()[0], config.device))
+    return partial(augmenter.batch, _first_draws(config, network))
 
 
-def _stock_augmentation(setting: Setting, network: str) -> Work:
-    index, firsts = setting.dataset.index, _first_draws(setting, network).tiles[:, 0]
-    images = str(setting.exported / "images" / index.train)
-    dataset = stock_side.loader(images, index.classes, setting.imgsz)
+def _stock_augmentation(config: BenchConfig, network: str) -> Work:
+    index = config.dataset.index
+    image_indices = _first_draws(config, network).tiles[:, 0]
+    images = str(config.yolo_export / "images" / index.train)
+    dataset = stock_side.cached_dataset(images, index.classes, config.imgsz)
 
     def batch() -> Tensor:
-        collated = dataset.collate_fn([dataset[first] for first in firsts])
-        return collated["img"].to(setting.device).float() / 255
+        collated = dataset.collate_fn([dataset[image_index] for image_index in image_indices])
+        return collated["img"].to(config.device).float() / 255
 
     return batch
 
 
-def _our_assigner(setting: Setting, network: str) -> Work:
-    labels, strides, boxes, scores = _to_assign(setting, network)
+def _our_assigner(config: BenchConfig, network: str) -> Work:
+    labels, strides, boxes, scores = _assigner_inputs(config, network)
     images, anchor_count, classes = scores.shape
 
     def targets() -> object:
-        listed = list_candidates(labels, setting.imgsz, setting.imgsz, strides, widen=True)
-        pairs = listed.to(setting.device)
-        own_boxes = boxes.flatten(0, 1).index_select(0, pairs.anchor_index)
-        own_scores = scores.flatten().index_select(0, pairs.anchor_index * classes + pairs.label)
-        return assign(pairs, own_boxes, own_scores, images * anchor_count)
+        candidates = list_candidates(labels, config.imgsz, config.imgsz, strides, widen=True)
+        pairs = candidates.to(config.device)
+        pred_boxes = boxes.flatten(0, 1).index_select(0, pairs.anchor_index)
+        pred_scores = scores.flatten().index_select(0, pairs.anchor_index * classes + pairs.label)
+        return assign(pairs, pred_boxes, pred_scores, images * anchor_count)
 
     return targets
 
 
-def _stock_assigner(setting: Setting, network: str) -> Work:
-    labels, strides, boxes, scores = _to_assign(setting, network)
+def _stock_assigner(config: BenchConfig, network: str) -> Work:
+    labels, strides, boxes, scores = _assigner_inputs(config, network)
     rows = torch.from_numpy(np.column_stack([labels.label, labels.boxes])).to(boxes)
-    truth = pad_sequence([rows[labels.image == n] for n in range(len(boxes))], batch_first=True)
-    real = truth[..., 1:].sum(2, keepdim=True).gt(0).float()
-    centres = make_anchors(setting.imgsz, setting.imgsz, strides, setting.device)[:, :2]
-    dense = ultralytics_attribute("utils.tal.TaskAlignedAssigner")(
-        TOPK, scores.shape[2], 0.5, 6.0, strides
+    gt = pad_sequence([rows[labels.image == n] for n in range(len(boxes))], batch_first=True)
+    gt_labels, gt_boxes = gt[..., :1], gt[..., 1:]
+    mask_gt = gt_boxes.sum(2, keepdim=True).gt(0).float()
+    anchor_points = make_anchors(config.imgsz, config.imgsz, strides, config.device)[:, :2]
+    stock_assigner = ultralytics_attribute("utils.tal.TaskAlignedAssigner")(
+        topk=TOPK, num_classes=scores.shape[2], alpha=0.5, beta=6.0, stride=strides
     )
-    return partial(dense, scores, boxes, centres, truth[..., :1], truth[..., 1:], real)
+    return partial(stock_assigner, scores, boxes, anchor_points, gt_labels, gt_boxes, mask_gt)
 
 
 @torch.no_grad()
-def _to_assign(setting: Setting, network: str) -> tuple[Labels, list[int], Tensor, Tensor]:
+def _assigner_inputs(config: BenchConfig, network: str) -> tuple[Labels, list[int], Tensor, Tensor]:
     """A batch's labels, the strides, and every anchor's box and scores."""
-    (images, labels), device = _first_batch(setting, network), setting.device
-    model = YOLOv8(setting.spec(network).model, len(setting.dataset.index.classes)).to(device)
-    sides, logits = model.logits(images)
+    images, labels = _first_batch(config, network)
+    device = config.device
+    model = YOLOv8(config.spec(network).model, len(config.dataset.index.classes)).to(device)
+    box_logits, class_logits = model.logits(images)
     # Sharpened towards short distances, as they are once training is under way.
-    sides = sides - torch.arange(REG_MAX, device=device).repeat(4)
-    boxes = decode_boxes(sides, make_anchors(setting.imgsz, setting.imgsz, model.strides, device))
-    return labels, model.strides, boxes, logits.sigmoid()
+    box_logits = box_logits - torch.arange(REG_MAX, device=device).repeat(4)
+    boxes = decode_boxes(
+        box_logits, make_anchors(config.imgsz, config.imgsz, model.strides, device)
+    )
+    return labels, model.strides, boxes, class_logits.sigmoid()
 
 
-def _our_step(setting: Setting, network: str) -> Work:
-    spec = setting.spec(network)
-    every_step = spec.settings.model_copy(update={"nominal_batch": spec.settings.batch})
-    spec = spec.model_copy(update={"settings": every_step})
-    stepper = Trainer(spec, *setting.images(), setting.device, step=setting.step).stepper
+def _our_step(config: BenchConfig, network: str) -> Work:
+    spec = config.spec(network)
+    no_accumulation = spec.settings.model_copy(update={"nominal_batch": spec.settings.batch})
+    spec = spec.model_copy(update={"settings": no_accumulation})
+    stepper = Trainer(spec, *config.images(), config.device, step=config.step).stepper
     stepper.capture(steps_left=0)
-    if stepper.kind != setting.step:
-        raise WorkError(f"--step {setting.step} cannot be timed here. Choose another.")
-    if stepper.graph:  # which also augments, while stock is handed its batch
-        return partial(stepper.step, _first_draws(setting, network))
-    return partial(stepper.learner.step, _first_batch(setting, network))
+    if stepper.kind != config.step:
+        raise WorkError(f"--step {config.step} does not work on this device. Choose another.")
+    if stepper.graph:  # the graph also augments, while ultralytics gets its batch ready-made
+        return partial(stepper.step, _first_draws(config, network))
+    return partial(stepper.learner.step, _first_batch(config, network))
 
 
-def _stock_step(setting: Setting, network: str) -> Work:
-    return stock_side.stepper(_first_batch(setting, network), **setting.stock_arguments(network))
+def _stock_step(config: BenchConfig, network: str) -> Work:
+    return stock_side.make_step(_first_batch(config, network), **config.stock_arguments(network))
 
 
-def _our_scoring(setting: Setting, _: str) -> Work:
-    return partial(score, *_to_score(setting), "ultralytics-8.4")
+def _our_scoring(config: BenchConfig, _: str) -> Work:
+    return partial(score, *_scoring_inputs(config), "ultralytics-8.4")
 
 
-def _stock_scoring(setting: Setting, _: str) -> Work:
-    return partial(stock_ap, *_to_score(setting))
+def _stock_scoring(config: BenchConfig, _: str) -> Work:
+    return partial(stock_ap, *_scoring_inputs(config))
 
 
-def _to_score(setting: Setting) -> tuple[Split, Detections]:
-    """The detections given, or else four shaky guesses at each object."""
-    split = setting.dataset.split(setting.dataset.index.val)
-    if setting.detections:
-        found = text_results.read(setting.detections, split, None, allow_missing=False)
+def _scoring_inputs(config: BenchConfig) -> tuple[Split, Detections]:
+    """The val split and `--detections`, or else four jittered copies of each ground-truth box."""
+    split = config.dataset.split(config.dataset.index.val)
+    if config.detections:
+        detections = text_results.read(config.detections, split, None, allow_missing=False)
     else:
-        rows, random = np.flatnonzero(split.trainable).repeat(4), np.random.default_rng(0)
+        rng = np.random.default_rng(0)
+        rows = np.flatnonzero(split.trainable).repeat(4)
         boxes = split.boxes[rows]
-        boxes = boxes + np.tile(boxes[:, 2:], 2) * random.uniform(-0.3, 0.3, boxes.shape)
-        found = Detections(split.image[rows], boxes, random.random(len(rows)), split.label[rows])
-    return split, found.best_first()
+        boxes = boxes + np.tile(boxes[:, 2:], 2) * rng.uniform(-0.3, 0.3, boxes.shape)
+        detections = Detections(split.image[rows], boxes, rng.random(len(rows)), split.label[rows])
+    return split, detections.best_first()
 
 
-def _first_draws(setting: Setting, network: str) -> Draws:
-    settings, images = setting.spec(network).settings, setting.dataset.for_training().train_images
-    return draw_epoch(settings, images, seed=0, epoch=0)[: settings.batch]
+def _first_draws(config: BenchConfig, network: str) -> Draws:
+    settings = config.spec(network).settings
+    num_images = config.dataset.for_training().train_images
+    return draw_epoch(settings, num_images, seed=0, epoch=0)[: settings.batch]
 
 
-def _first_batch(setting: Setting, network: str) -> Batch:
-    return _our_augmentation(setting, network)()
+def _first_batch(config: BenchConfig, network: str) -> Batch:
+    return _our_augmentation(config, network)()

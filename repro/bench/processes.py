@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import yaml
 
-from repro.bench.setting import Setting
+from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
-from repro.bench.timing import Finished, Timing, in_turns, process
+from repro.bench.timing import ProcessResult, Timing, median_seconds, run_module
 from repro.data.dataset import INDEX
 from repro.data.images import cores
 from repro.errors import InputError
@@ -25,130 +25,138 @@ from repro.schema import write_stored
 TABLE_RUNS = 4
 
 
-def start_up(setting: Setting) -> list[Timing]:
-    times = in_turns(
-        lambda: process("repro", "--help", home=setting.scratch).seconds,
-        lambda: process("repro.models.stock", home=setting.scratch).seconds,
-        setting.rounds,
-        warm_ups=1,
+def start_up(config: BenchConfig) -> list[Timing]:
+    times = median_seconds(
+        lambda: run_module("repro", "--help", home=config.scratch).seconds,
+        lambda: run_module("repro.models.stock", home=config.scratch).seconds,
+        config.rounds,
+        warmup_rounds=1,
     )
     return [Timing("start-up", "s", *times)]
 
 
-def cache(setting: Setting) -> list[Timing]:
-    """From the source's files to decoded images, for train and val."""
-    dataset, index = setting.dataset, setting.dataset.index
+def cache(config: BenchConfig) -> list[Timing]:
+    """Converting the labels and decoding the images of train and val, from the source's files."""
+    dataset, index = config.dataset, config.dataset.index
     sources = [dataset.entry(name).source for name in (index.train, index.val)]
     convert = all(source.layout == "visdrone" and not source.draws for source in sources)
-    with TemporaryDirectory(dir=setting.scratch) as scratch:
+    with TemporaryDirectory(dir=config.scratch) as scratch:
         home, copy = Path(scratch), Path(scratch, "data")
         for role, name in {"train": index.train, "val": index.val}.items():
             if convert:
                 original = dataset.split(name).path(0).parents[1]
                 shutil.copytree(original, copy / role, copy_function=shutil.copyfile)
-            for part in () if convert else ("images", "labels"):
-                shutil.copytree(setting.exported / part / name, copy / part / role)
+            else:
+                for part in ("images", "labels"):
+                    shutil.copytree(config.yolo_export / part / name, copy / part / role)
         for folder in (copy, *filter(Path.is_dir, copy.rglob("*"))):
             folder.chmod(0o700)  # the source may be read-only
         if not convert:
             description = {"train": "images/train", "val": "images/val", "names": index.classes}
             (copy / "data.yaml").write_text(yaml.safe_dump(description), encoding="utf-8")
         os.sync()  # so that neither side waits for the copy to reach the disk
-        ours = process("repro.bench.our_side", copy, setting.imgsz, home=home)
-        stock = _stock(
+        ours = run_module("repro.bench.our_side", copy, config.imgsz, home=home)
+        stock = _run_stock(
             home,
             "prepare",
             folder=copy,
             classes=index.classes,
-            imgsz=setting.imgsz,
+            imgsz=config.imgsz,
             convert=convert,
         )
     return [Timing("converting and caching", "s", ours.seconds, stock.seconds)]
 
 
-def training(setting: Setting, network: str) -> list[Timing]:
-    """`repro run` beside stock's trainer, each with a cold cache."""
-    ours, (folder, *_) = _our_training(setting, network)
-    stock = _stock_training(setting, network, seed=0)
-    spent, stock_spent = folder.result.seconds, json.loads(stock.output.splitlines()[-1])
-    whole = f"whole process, {counted(setting.epochs, 'epoch')}"
-    timings = [Timing(whole, "s", ours.seconds, stock.seconds, network)]
-    data = setting.dataset.for_training()
+def training(config: BenchConfig, network: str) -> list[Timing]:
+    """`repro run` beside ultralytics' trainer, each with a cold cache."""
+    ours, (folder,) = _our_training(config, network)
+    stock = _stock_training(config, network, seed=0)
+    stock_report = json.loads(stock.output.splitlines()[-1])
+    whole_process = f"whole process, {counted(config.epochs, 'epoch')}"
+    timings = [Timing(whole_process, "s", ours.seconds, stock.seconds, network)]
+    data = config.dataset.for_training()
     for part, images in {"training": data.train_images, "validation": data.val_images}.items():
-        took = spent[f"last_{part}"]
+        seconds = folder.result.seconds[f"last_{part}"]
         timings.append(
-            Timing(f"last epoch's {part}", "s", took, stock_spent[part], network, images / took)
+            Timing(
+                f"last epoch's {part}", "s", seconds, stock_report[part], network, images / seconds
+            )
         )
-    if (gpu_gb := folder.result.peak_gpu_gb) is None:
+    gpu_gb = folder.result.peak_gpu_gb
+    if gpu_gb is None:
         return [*timings, Timing("peak memory", "GB", ours.peak_gb, stock.peak_gb, network)]
     return [
         *timings,
-        Timing("peak GPU memory", "GB", gpu_gb, stock_spent["peak_gpu_gb"], network),
+        Timing("peak GPU memory", "GB", gpu_gb, stock_report["peak_gpu_gb"], network),
         Timing("peak host memory", "GB", ours.peak_gb, stock.peak_gb, network),
     ]
 
 
-def table(setting: Setting, network: str) -> list[Timing]:
-    """Several runs that share the device, beside stock running them in turn."""
-    ours, _ = _our_training(setting, network, runs=TABLE_RUNS)
-    stock = sum(_stock_training(setting, network, seed).seconds for seed in range(TABLE_RUNS))
+def table(config: BenchConfig, network: str) -> list[Timing]:
+    """Several runs that share the device, beside ultralytics running them one after another."""
+    ours, _ = _our_training(config, network, runs=TABLE_RUNS)
+    stock = sum(_stock_training(config, network, seed).seconds for seed in range(TABLE_RUNS))
     return [Timing(f"table of {TABLE_RUNS} runs", "s", ours.seconds, stock, network)]
 
 
-def prediction(setting: Setting) -> list[Timing]:
-    """A folder in, and drawn images and predictions out, with the same weights."""
-    if setting.run:
-        folder = Store(setting.home).find(setting.run)
+def prediction(config: BenchConfig) -> list[Timing]:
+    """Predicting a folder of images and saving the boxes and drawings, with the same weights."""
+    if config.run:
+        folder = Store(config.home).find(config.run)
     else:
-        _, (folder, *_) = _our_training(setting, "baseline")
+        _, (folder,) = _our_training(config, "baseline")
     network = load_detector(folder, "best").network
     if not isinstance(network, YOLOv8) or folder.run.spec.plugins:
-        raise InputError("--run: stock can run only our built-in YOLO networks.")
-    weights = setting.scratch / "weights.pt"
+        raise InputError(
+            "--run: ultralytics can run only the built-in YOLO networks, with no plug-ins."
+        )
+    weights = config.scratch / "weights.pt"
     torch.save({"model": as_stock_model(network, trained_on(folder).classes)}, weights)
-    images = setting.exported / "images" / setting.dataset.index.val
-    arguments = {"imgsz": folder.run.spec.settings.imgsz, "device": setting.device_name, "batch": 4}
-    arguments |= {"weights": weights, "source": images, "project": setting.scratch / "stock"}
-    command = "predict", folder.path, images, "--device", setting.device_name
-    times = in_turns(
-        lambda: process("repro", *command, home=setting.scratch).seconds,
-        lambda: _stock(setting.scratch, "predict", **arguments).seconds,
-        setting.rounds,
+    images = config.yolo_export / "images" / config.dataset.index.val
+    imgsz = folder.run.spec.settings.imgsz
+    arguments = {
+        "weights": weights,
+        "source": images,
+        "project": config.scratch / "stock",
+        "imgsz": imgsz,
+        "device": config.device_name,
+        "batch": 4,
+    }
+    command = "predict", folder.path, images, "--device", config.device_name
+    times = median_seconds(
+        lambda: run_module("repro", *command, home=config.scratch).seconds,
+        lambda: _run_stock(config.scratch, "predict", **arguments).seconds,
+        config.rounds,
     )
-    return [Timing(f"prediction at {arguments['imgsz']} pixels", "s", *times, folder.row)]
+    return [Timing(f"prediction at {imgsz} pixels", "s", *times, folder.row)]
 
 
 def _our_training(
-    setting: Setting, network: str, runs: int = 1
-) -> tuple[Finished, list[RunFolder]]:
-    """In a workspace of its own, which has the dataset's labels and nothing else."""
-    dataset, home = setting.dataset, setting.scratch / f"{network}-{runs}"
+    config: BenchConfig, network: str, runs: int = 1
+) -> tuple[ProcessResult, list[RunFolder]]:
+    """`repro run` in a fresh workspace, which has the dataset's labels and no image cache."""
+    dataset, home = config.dataset, config.scratch / f"{network}-{runs}"
     shutil.rmtree(home, ignore_errors=True)
     folder = home / "datasets" / dataset.name
     shutil.copytree(dataset.folder / "converted", folder / "converted")
-    splits = {
-        name: entry.model_copy(
-            update={
-                "source": entry.source.model_copy(
-                    update={"path": str(dataset.folder / entry.source.path)}
-                )
-            }
-        )
-        for name, entry in dataset.index.splits.items()
-    }
+    splits = {}
+    for name, entry in dataset.index.splits.items():
+        # The images stay in the original workspace.
+        source = entry.source.model_copy(update={"path": str(dataset.folder / entry.source.path)})
+        splits[name] = entry.model_copy(update={"source": source})
     write_stored(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
-    recipe = {"dataset": dataset.name, "rows": {network: setting.spec(network).stated()}}
+    recipe = {"dataset": dataset.name, "rows": {network: config.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
-    devices = ",".join([setting.device_name] * min(runs, cores()))
-    options = "--seeds", runs, "--device", devices, "--step", setting.step
-    finished = process("repro", "run", "bench.yaml", *options, home=home)
+    devices = ",".join([config.device_name] * min(runs, cores()))
+    options = "--seeds", runs, "--device", devices, "--step", config.step
+    finished = run_module("repro", "run", "bench.yaml", *options, home=home)
     shutil.rmtree(folder / "image-cache")
     return finished, list(Store(home))
 
 
-def _stock_training(setting: Setting, network: str, seed: int) -> Finished:
-    return _stock(setting.scratch, "train", **setting.stock_arguments(network, seed))
+def _stock_training(config: BenchConfig, network: str, seed: int) -> ProcessResult:
+    return _run_stock(config.scratch, "train", **config.stock_arguments(network, seed))
 
 
-def _stock(home: Path, task: str, **arguments: Any) -> Finished:
-    return process("repro.bench.stock_side", task, json.dumps(arguments, default=str), home=home)
+def _run_stock(home: Path, task: str, **arguments: Any) -> ProcessResult:
+    return run_module("repro.bench.stock_side", task, json.dumps(arguments, default=str), home=home)

@@ -14,37 +14,36 @@ from repro.scoring.evaluation import cap_size
 from repro.scoring.protocols import PROTOCOLS
 
 
-def stock_ap(split: Split, found: Detections) -> tuple[np.ndarray, ...]:
-    """Stock's own matching and AP, of detections that are best first: AP, P and R by class."""
-    objects = split.kind == Kind.OBJECT
-    cap = cap_size(split, PROTOCOLS["ultralytics-8.4"].cap)
-    truth, boxes = (
-        torch.from_numpy(xywh_to_xyxy(one)).float() for one in (split.boxes[objects], found.boxes)
-    )
-    true_label, label = torch.from_numpy(split.label[objects]), torch.from_numpy(found.label)
+def stock_ap(split: Split, detections: Detections) -> tuple[np.ndarray, ...]:
+    """AP, precision and recall by class. Each image's detections must be sorted by score."""
+    match_predictions = ultralytics_attribute("engine.validator.BaseValidator").match_predictions
+    box_iou = ultralytics_attribute("utils.metrics.box_iou")
+    ap_per_class = ultralytics_attribute("utils.metrics.ap_per_class")
     validator = SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10))
-    match, overlap = (
-        ultralytics_attribute("engine.validator.BaseValidator").match_predictions,
-        ultralytics_attribute("utils.metrics.box_iou"),
-    )
-    true_starts, starts = (
-        offsets_from_ids(split.image[objects], len(split)),
-        offsets_from_ids(found.image, len(split)),
-    )
-    hits, kept = [], []
-    for index in range(len(split)):
-        true = slice(*true_starts[index : index + 2])
-        own = slice(starts[index], min(starts[index + 1], starts[index] + cap))
-        kept.append(np.arange(own.start, own.stop))
-        if true.start < true.stop:
-            hits.append(
-                match(validator, label[own], true_label[true], overlap(truth[true], boxes[own]))
-            )
+    max_det = cap_size(split, PROTOCOLS["ultralytics-8.4"].cap)
+
+    is_object = split.kind == Kind.OBJECT
+    gt_xyxy = torch.from_numpy(xywh_to_xyxy(split.boxes[is_object])).float()
+    gt_labels = torch.from_numpy(split.label[is_object])
+    gt_offsets = offsets_from_ids(split.image[is_object], len(split))
+    pred_xyxy = torch.from_numpy(xywh_to_xyxy(detections.boxes)).float()
+    pred_labels = torch.from_numpy(detections.label)
+    pred_offsets = offsets_from_ids(detections.image, len(split))
+
+    true_positives, kept = [], []
+    for image in range(len(split)):
+        gt = slice(gt_offsets[image], gt_offsets[image + 1])
+        start = pred_offsets[image]
+        pred = slice(start, min(pred_offsets[image + 1], start + max_det))
+        kept.append(np.arange(pred.start, pred.stop))
+        if gt.start < gt.stop:
+            iou = box_iou(gt_xyxy[gt], pred_xyxy[pred])
+            matched = match_predictions(validator, pred_labels[pred], gt_labels[gt], iou)
         else:
-            hits.append(torch.zeros(len(kept[-1]), 10, dtype=torch.bool))
-    scored = found[np.concatenate(kept)]
-    arguments = torch.cat(hits).numpy(), scored.score, scored.label, true_label.numpy()
-    _, _, precision, recall, _, ap, *_ = ultralytics_attribute("utils.metrics.ap_per_class")(
-        *arguments
+            matched = torch.zeros(len(kept[-1]), 10, dtype=torch.bool)
+        true_positives.append(matched)
+    scored = detections[np.concatenate(kept)]
+    _, _, precision, recall, _, ap, *_ = ap_per_class(
+        torch.cat(true_positives).numpy(), scored.score, scored.label, gt_labels.numpy()
     )
     return ap, precision, recall

@@ -19,11 +19,11 @@ from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from repro.recipes.design import ModelSpec
 
-_CORES = torch.get_num_threads()  # stock leaves one idle, unless this is set again after it
+_THREADS = torch.get_num_threads()  # set again after ultralytics, which leaves a core idle
 
 
 class Features(nn.Module):
-    """One of our networks up to its head, as a single layer for stock to run."""
+    """One of our networks up to its head, as a single layer for ultralytics to run."""
 
     def __init__(self, network: YOLOv8) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class Features(nn.Module):
 
 
 def as_stock_model(network: YOLOv8, classes: list[str]) -> Any:
-    """For the networks that stock cannot build itself."""
+    """Wrap a network as a `DetectionModel`, for those that ultralytics cannot build itself."""
     model = ultralytics_attribute("nn.tasks.DetectionModel")(
         "yolov8n.yaml", nc=len(classes), verbose=False
     )
@@ -52,9 +52,8 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
     arguments |= {"amp": on_gpu, "workers": cores()}
     trainer_class = ultralytics_attribute("models.yolo.detect.DetectionTrainer")
-    ultralytics_attribute("engine.trainer").check_amp = lambda model: (
-        True
-    )  # its check of float16 downloads a model
+    # The real AMP check downloads a model.
+    ultralytics_attribute("engine.trainer").check_amp = lambda model: True
     trainer = trainer_class(overrides=arguments)
     if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
@@ -64,16 +63,16 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
 def train(**arguments: Any) -> dict[str, float | None]:
     """Returns the seconds that the last epoch took to train and to validate, and the GPU's peak."""
     trainer = _trainer(**arguments)
-    moments: dict[str, float] = {}
+    event_times: dict[str, float] = {}
 
-    def note(event: str, _: Any) -> None:
-        torch.set_num_threads(_CORES)
-        moments[event] = time.perf_counter()
+    def record_time(event: str, _: Any) -> None:
+        torch.set_num_threads(_THREADS)
+        event_times[event] = time.perf_counter()
 
     for event in ("on_train_epoch_start", "on_train_epoch_end", "on_val_start", "on_val_end"):
-        trainer.add_callback(event, partial(note, event))
+        trainer.add_callback(event, partial(record_time, event))
     last_epoch: dict[str, float] = {}  # before the validation that follows all training
-    trainer.add_callback("on_model_save", lambda _: last_epoch.update(moments))
+    trainer.add_callback("on_model_save", lambda _: last_epoch.update(event_times))
     trainer.train()
     return {
         "training": last_epoch["on_train_epoch_end"] - last_epoch["on_train_epoch_start"],
@@ -82,21 +81,21 @@ def train(**arguments: Any) -> dict[str, float | None]:
     }
 
 
-def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
-    """The body of its training loop, on a batch of ours."""
-    trainer, loaded = _trainer(**arguments), as_stock_batch(batch)
-    if trainer.device.type == "cuda":  # as its loader would
-        loaded = {name: tensor.pin_memory() for name, tensor in loaded.items()}
+def make_step(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
+    """The body of ultralytics' training loop, on a batch of ours."""
+    trainer, stock_batch = _trainer(**arguments), as_stock_batch(batch)
+    if trainer.device.type == "cuda":  # as its DataLoader would
+        stock_batch = {name: tensor.pin_memory() for name, tensor in stock_batch.items()}
     trainer.args.cache, trainer.args.workers = False, 0  # no images will be asked for
     trainer._setup_train()
     trainer.model.train()
-    torch.set_num_threads(_CORES)
+    torch.set_num_threads(_THREADS)
     network = ultralytics_attribute("utils.torch_utils.unwrap_model")(trainer.model)
 
     def step() -> None:
         with torch.autocast(trainer.device.type, enabled=trainer.amp):
-            ready = trainer.preprocess_batch(dict(loaded))
-            loss, _ = network.loss(ready, trainer.model(ready["img"]))
+            preprocessed = trainer.preprocess_batch(dict(stock_batch))
+            loss, _ = network.loss(preprocessed, trainer.model(preprocessed["img"]))
         trainer.scaler.scale(loss.sum()).backward()
         trainer.optimizer_step()
 
@@ -104,19 +103,19 @@ def stepper(batch: Batch, /, **arguments: Any) -> Callable[[], None]:
 
 
 def as_stock_batch(batch: Batch) -> dict[str, Tensor]:
-    """As stock's loader gives them: uint8 images, and boxes by centre as shares of the image."""
-    corners = torch.from_numpy(batch.labels.boxes) / batch.images.shape[3]
-    low, high = corners[:, :2], corners[:, 2:]
+    """As ultralytics' DataLoader gives it: uint8 images, and normalized cxcywh boxes."""
+    xyxy = torch.from_numpy(batch.labels.boxes) / batch.images.shape[3]
+    top_left, bottom_right = xyxy[:, :2], xyxy[:, 2:]
     return {
         "img": (batch.images * 255).round().to("cpu", torch.uint8).contiguous(),
         "batch_idx": torch.from_numpy(batch.labels.image).float(),
         "cls": torch.from_numpy(batch.labels.label).float()[:, None],
-        "bboxes": torch.cat([(low + high) / 2, high - low], dim=1),
+        "bboxes": torch.cat([(top_left + bottom_right) / 2, bottom_right - top_left], dim=1),
     }
 
 
-def loader(images: str, classes: list[str], imgsz: int) -> Any:
-    """Stock's dataset, scanned and cached in memory."""
+def cached_dataset(images: str, classes: list[str], imgsz: int) -> Any:
+    """Ultralytics' `YOLODataset`, scanned and cached in RAM."""
     data = {"names": dict(enumerate(classes)), "channels": 3}
     settings = ultralytics_attribute("cfg.get_cfg")()
     return ultralytics_attribute("data.YOLODataset")(
@@ -125,26 +124,28 @@ def loader(images: str, classes: list[str], imgsz: int) -> Any:
 
 
 def prepare(folder: str, classes: list[str], imgsz: int, convert: bool) -> None:
-    """From files to a cache: its VisDrone converter if that applies, its scan, and decoding."""
+    """Run ultralytics' VisDrone converter if `convert`, then its label scan and RAM cache."""
     if convert:
         description = ultralytics_attribute("utils.YAML").load(
             ultralytics_attribute("utils.ROOT") / "cfg/datasets/VisDrone.yaml"
         )
         script = ast.parse(description["download"])
-        # Its definitions alone: the rest of the script downloads the data.
+        # Only its imports and functions: the rest of the script downloads the data.
         definitions = ast.Import | ast.ImportFrom | ast.FunctionDef
-        script.body = [part for part in script.body if isinstance(part, definitions)]
-        names: dict[str, Any] = {}
-        exec(compile(script, "VisDrone.yaml", "exec"), names)
+        script.body = [node for node in script.body if isinstance(node, definitions)]
+        namespace: dict[str, Any] = {}
+        exec(compile(script, "VisDrone.yaml", "exec"), namespace)
         for split in ("train", "val"):
-            names["visdrone2yolo"](Path(folder), split, source_name=split)
-    kept = [loader(f"{folder}/images/{split}", classes, imgsz) for split in ("train", "val")]
-    assert all(dataset.cache for dataset in kept), "there is too little memory for stock's cache"
+            namespace["visdrone2yolo"](Path(folder), split, source_name=split)
+    datasets = [
+        cached_dataset(f"{folder}/images/{split}", classes, imgsz) for split in ("train", "val")
+    ]
+    assert all(dataset.cache for dataset in datasets), "too little RAM for ultralytics' cache"
 
 
 def predict(weights: str, **arguments: Any) -> None:
     model = ultralytics_attribute("YOLO")(weights)
-    model.add_callback("on_predict_start", lambda _: torch.set_num_threads(_CORES))
+    model.add_callback("on_predict_start", lambda _: torch.set_num_threads(_THREADS))
     for result in model.predict(
         stream=True, save=True, show_labels=False, verbose=False, **arguments
     ):
@@ -152,7 +153,9 @@ def predict(weights: str, **arguments: Any) -> None:
 
 
 if __name__ == "__main__":
-    # Under its importable name, so that the checkpoints which stock pickles can be read again.
+    # Under its importable name, so that the checkpoints which ultralytics pickles load again.
     from repro.bench import stock_side
 
-    print("\n" + json.dumps(getattr(stock_side, sys.argv[1])(**json.loads(sys.argv[2]))))
+    task = getattr(stock_side, sys.argv[1])
+    report = task(**json.loads(sys.argv[2]))
+    print("\n" + json.dumps(report))  # alone on the last line, where `processes` reads it

@@ -1,4 +1,4 @@
-"""Timing two sides in turns."""
+"""Timing repro and stock ultralytics in alternation, each in a separate process."""
 
 import io
 import multiprocessing
@@ -24,7 +24,7 @@ from repro.devices.tuning import configure_torch
 from repro.errors import WorkError
 
 Work = Callable[[], object]
-_work: Work  # of a process that `apart` started
+_work: Work  # set only in a process that `subprocess_timer` started
 
 
 @dataclass(frozen=True)
@@ -34,70 +34,80 @@ class Timing:
     ours: float
     stock: float
     network: str = ""
-    images_per_second: float | None = None  # of our side
+    images_per_second: float | None = None  # repro's
 
-    def record(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"ratio": self.stock / self.ours}
 
 
-class Finished(NamedTuple):
+class ProcessResult(NamedTuple):
     seconds: float
     peak_gb: float
     output: str
 
 
-def in_turns(
-    ours: Callable[[], float], stock: Callable[[], float], rounds: int, warm_ups: int = 0
+def median_seconds(
+    ours: Callable[[], float], stock: Callable[[], float], rounds: int, warmup_rounds: int = 0
 ) -> tuple[float, float]:
-    """The median of the seconds that each side reports. Turns spread the machine's moods."""
-    ours_took, stock_took = zip(*[(ours(), stock()) for _ in range(warm_ups + rounds)], strict=True)
-    return statistics.median(ours_took[warm_ups:]), statistics.median(stock_took[warm_ups:])
+    """The median seconds that each side reports. They alternate, so that drift affects both."""
+    our_seconds, stock_seconds = [], []
+    for _ in range(warmup_rounds + rounds):
+        our_seconds.append(ours())
+        stock_seconds.append(stock())
+    return (
+        statistics.median(our_seconds[warmup_rounds:]),
+        statistics.median(stock_seconds[warmup_rounds:]),
+    )
 
 
 @contextmanager
-def apart(
-    set_up: Callable[[], Work], device: torch.device, tuned: bool
+def subprocess_timer(
+    setup: Callable[[], Work], device: torch.device, tuned: bool
 ) -> Iterator[Callable[[], float]]:
-    """Keep work ready in a process of its own, so that our tuning of a process stays ours."""
-    untune = None if tuned else partial(os.unsetenv, SPIN_COUNT)
+    """Call `setup` in a new process, and yield a function that times the work which it returned.
+
+    Only a `tuned` process gets repro's malloc, OpenMP and cuDNN settings.
+    """
+    initializer = None if tuned else partial(os.unsetenv, SPIN_COUNT)
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), untune) as pool:
-            pool.submit(_make_ready, set_up, device, tuned).result()
-            yield lambda: pool.submit(_take_turn, device).result()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer) as pool:
+            pool.submit(_prepare_work, setup, device, tuned).result()
+            yield lambda: pool.submit(_time_work, device).result()
     except BrokenExecutor:
         raise WorkError(
-            "a side of the benchmark was killed, probably for memory. Try a smaller --imgsz."
+            "a benchmark process was killed, probably for lack of memory. Try a smaller --imgsz."
         ) from None
 
 
-def _make_ready(set_up: Callable[[], Work], device: torch.device, tuned: bool) -> None:
+def _prepare_work(setup: Callable[[], Work], device: torch.device, tuned: bool) -> None:
     global _work
-    sys.stdout = io.StringIO()  # where stock draws its bars
+    sys.stdout = io.StringIO()  # hides ultralytics' progress bars
     if tuned:
         configure_torch(device)
     elif device.type == "cuda":
         torch.cuda.set_device(device)
     torch.manual_seed(0)
-    _work = set_up()
+    _work = setup()
 
 
-def _take_turn(device: torch.device) -> float:
+def _time_work(device: torch.device) -> float:
     return seconds(_work, device)
 
 
-def process(module: str, *arguments: object, home: Path) -> Finished:
-    """Run a Python module to its end, as a user's shell would."""
+def run_module(module: str, *arguments: object, home: Path) -> ProcessResult:
+    """Run `python -m module` to its exit, and measure its wall time and peak memory."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     environment = os.environ | {"REPRO_HOME": str(home)}
-    environment.pop(SPIN_COUNT, None)  # our tuning, which stock is not to inherit
+    environment.pop(SPIN_COUNT, None)  # repro's OpenMP tuning, which ultralytics must not inherit
     with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=errors, env=environment, cwd=home)
         _, status, usage = os.wait4(child.pid, 0)
-        took, child.returncode = time.perf_counter() - started, status
+        elapsed = time.perf_counter() - started
+        child.returncode = status  # tells Popen that `wait4` has reaped it
         output.seek(0)
         errors.seek(0)
         if status:
             raise WorkError(f"{module} failed in the benchmark:\n{errors.read()[-2000:]}")
         bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-        return Finished(took, usage.ru_maxrss * bytes_per_unit / 1e9, output.read())
+        return ProcessResult(elapsed, usage.ru_maxrss * bytes_per_unit / 1e9, output.read())

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from repro.bench.choices import NETWORKS, PARTS
 from repro.cli.options import Device, Json, names, one_device, print_json
 from repro.data.library import SMOKE, open_dataset
 from repro.errors import WorkError
@@ -17,13 +18,20 @@ from repro.report.terminal import say, show
 from repro.results.records import StepChoice
 from repro.workspace import workspace
 
+_SLOW_PARTS = [name for name, part in PARTS.items() if not part.by_default]
+
 
 def audit(
-    recipes: Annotated[list[str] | None, Argument(help="By default, all.")] = None,
-    latency: Annotated[bool, Option("--latency", help="Also time one image on --device.")] = False,
+    recipes: Annotated[
+        list[str] | None, Argument(help="Recipes to audit. By default, all.")
+    ] = None,
+    latency: Annotated[
+        bool, Option("--latency", help="Also measure the latency of one image on --device.")
+    ] = False,
     device: Device = "auto",
-    form: Annotated[
-        Literal["markdown"] | None, Option("--format", help="By default, for a terminal.")
+    output_format: Annotated[
+        Literal["markdown"] | None,
+        Option("--format", help="Print Markdown in place of terminal tables."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -31,21 +39,21 @@ def audit(
 
     Example: repro audit table6 --latency
     """
-    found, device = catalog.find(recipes or ["all"]), one_device(device)
+    chosen_recipes, device = catalog.find(recipes or ["all"]), one_device(device)
     from repro.devices.choose import pick_device
     from repro.runner.audit import audit
 
-    entries = audit(found, pick_device(device) if latency else None)
+    entries = audit(chosen_recipes, pick_device(device) if latency else None)
     if as_json:
         print_json(entries)
-    elif form:
-        print(audits.audit_page(entries, found), end="")
+    elif output_format:
+        print(audits.audit_page(entries, chosen_recipes), end="")
     else:
         for name, sheet in audits.audit_sheets(entries).items():
             say(name, "bold")
             show(sheet)
         say(audits.method(entries), "dim")
-        if notes := audits.inconsistencies(found):
+        if notes := audits.inconsistencies(chosen_recipes):
             say("\nInconsistencies in the papers:", "bold")
             say("\n".join(f"- {note}" for note in notes))
 
@@ -54,31 +62,37 @@ def bench(
     parts: Annotated[
         list[str] | None,
         Argument(
-            help="Of start-up, cache, augmentation, assigner, step, scoring, training, prediction "
-            "and table. By default, all but table."
+            help=f"What to time: {', '.join(PARTS)}. By default, all but {', '.join(_SLOW_PARTS)}."
         ),
     ] = None,
-    dataset: Annotated[str, Option(help="Any dataset with train and val.")] = "smoke",
+    dataset: Annotated[
+        str, Option(help="The dataset to time on. It needs train and val splits.")
+    ] = "smoke",
     networks: Annotated[
-        str, Option(help="Of baseline, bifpn-c3ghost, full-p2head and yolov8s, as in a,b.")
+        str, Option(help=f"Networks to time, with commas between: {', '.join(NETWORKS)}.")
     ] = "baseline",
-    imgsz: Annotated[int, Option(help="The input size.")] = 640,
-    epochs: Annotated[int, Option(min=1, help="In the parts that train.")] = 2,
-    rounds: Annotated[int, Option(min=1, help="Turns that each side takes at a short part.")] = 5,
+    imgsz: Annotated[int, Option(help="Input image size, in pixels.")] = 640,
+    epochs: Annotated[int, Option(min=1, help="Epochs of each training run that is timed.")] = 2,
+    rounds: Annotated[
+        int, Option(min=1, help="Repeats of each short timing. The median is shown.")
+    ] = 5,
     detections: Annotated[
-        Path | None, Option(help="Result files to score, in place of made-up detections.")
+        Path | None, Option(help="Result files for `scoring`, in place of synthetic detections.")
     ] = None,
-    run: Annotated[str | None, Option(help="A run to predict with, in place of a new one.")] = None,
+    run: Annotated[
+        str | None, Option(help="A trained run for `prediction`, in place of training one.")
+    ] = None,
     device: Device = "auto",
     step: Annotated[
         StepChoice,
         Option(
-            help="On a GPU. auto compiles if it can, as a long run does; stock compiles if we do."
+            help="How a GPU takes a training step. auto uses torch.compile if it can, as a long "
+            "run does. Ultralytics compiles whenever repro does."
         ),
     ] = "auto",
     as_json: Json = False,
 ) -> None:
-    """Time repro beside stock ultralytics, in turns, on this machine.
+    """Time repro beside stock ultralytics on this machine, alternating between them.
 
     Example: repro bench assigner training --dataset visdrone --networks baseline,full-p2head
     """
@@ -86,31 +100,34 @@ def bench(
     change("imgsz", imgsz)
     data = open_dataset(home, dataset)
     data.for_training()
-    from repro.bench.setting import Setting, step_of_a_long_run
+    from repro.bench.config import BenchConfig, resolve_step
     from repro.bench.suite import describe, run_suite
     from repro.devices.choose import pick_device
 
     with TemporaryDirectory(prefix=".bench-", dir=home) as scratch:
-        chosen = pick_device(device)
-        kind = step_of_a_long_run(step, chosen)
-        setting = Setting(
-            home, Path(scratch), data, chosen, imgsz, epochs, rounds, detections, run, kind
+        torch_device = pick_device(device)
+        kind = resolve_step(step, torch_device)
+        config = BenchConfig(
+            home, Path(scratch), data, torch_device, imgsz, epochs, rounds, detections, run, kind
         )
-        timings = run_suite(setting, parts, names(networks) or [])
+        timings = run_suite(config, parts, names(networks) or [])
     if as_json:
-        print_json([timing.record() | {"setting": describe(setting)} for timing in timings])
+        print_json([timing.as_json() | {"setting": describe(config)} for timing in timings])
         return
-    rates = [timing.images_per_second for timing in timings]
+    throughputs = [timing.images_per_second for timing in timings]
     columns = [
         Column("Part", [timing.part for timing in timings], text=True),
         Column("Network", [timing.network for timing in timings], text=True),
         Column("repro", [f"{timing.ours:,.2f} {timing.unit}" for timing in timings]),
-        Column("stock", [f"{timing.stock:,.2f} {timing.unit}" for timing in timings]),
+        Column("ultralytics", [f"{timing.stock:,.2f} {timing.unit}" for timing in timings]),
         Column("Ratio", [f"{timing.stock / timing.ours:.2f}x" for timing in timings]),
-        Column("Our images/s", [f"{rate:,.1f}" if rate else "" for rate in rates]),
+        Column(
+            "repro images/s",
+            [f"{throughput:,.1f}" if throughput else "" for throughput in throughputs],
+        ),
     ]
     show(Sheet.of_filled(columns))
-    say(describe(setting), "dim")
+    say(describe(config), "dim")
 
 
 def selftest(
@@ -119,7 +136,7 @@ def selftest(
         Option("--full", help="Also check the compiled step and the four other detectors."),
     ] = False,
     imgsz: Annotated[
-        int | None, Option(help="Of the step that is checked and timed: 640, or 320 on a CPU.")
+        int | None, Option(help="Image size to check and time at. By default 640, or 320 on a CPU.")
     ] = None,
     device: Device = "auto",
     as_json: Json = False,
@@ -131,28 +148,28 @@ def selftest(
     device = one_device(device)
     if imgsz is not None:
         change("imgsz", imgsz)
+    from repro.bench.config import BenchConfig
     from repro.bench.selftest import SelfTest
-    from repro.bench.setting import Setting
     from repro.devices.choose import pick_device
     from repro.devices.describe import machine_report
     from repro.devices.tuning import configure_torch
 
-    configure_torch(chosen := pick_device(device))
-    imgsz = imgsz or (640 if chosen.type == "cuda" else 320)
-    machine, verdicts = machine_report(chosen), []
+    torch_device = pick_device(device)
+    configure_torch(torch_device)
+    imgsz = imgsz or (640 if torch_device.type == "cuda" else 320)
+    machine, results = machine_report(torch_device), []
     if not as_json:
         say("\n".join(f"{name}: {value}" for name, value in machine.items()))
     with TemporaryDirectory(prefix="repro-selftest-") as folder:
         scratch = Path(folder)
-        setting = Setting(
-            scratch, scratch, open_dataset(scratch, SMOKE), chosen, imgsz, 1, rounds=7
-        )
-        for verdict in SelfTest(setting).run(full):  # printed as they come, in case one hangs
-            verdicts.append(verdict)
+        dataset = open_dataset(scratch, SMOKE)
+        config = BenchConfig(scratch, scratch, dataset, torch_device, imgsz, epochs=1, rounds=7)
+        for result in SelfTest(config).run(full):  # printed as they come, in case one hangs
+            results.append(result)
             if not as_json:
-                mark, style = ("ok    ", None) if verdict.passed else ("FAILED", "red")
-                say(f"{mark} {verdict.check} ({verdict.seconds:.0f} s): {verdict.detail}", style)
+                mark, style = ("ok    ", None) if result.passed else ("FAILED", "red")
+                say(f"{mark} {result.check} ({result.seconds:.0f} s): {result.detail}", style)
     if as_json:
-        print_json({"machine": machine, "checks": [verdict._asdict() for verdict in verdicts]})
-    if failed := [verdict.check for verdict in verdicts if not verdict.passed]:
+        print_json({"machine": machine, "checks": [result._asdict() for result in results]})
+    if failed := [result.check for result in results if not result.passed]:
         raise WorkError(f"these checks failed: {', '.join(failed)}.")

@@ -54,11 +54,11 @@ def is_lost(device: torch.device) -> bool:
 
 
 def _gpu_problem(index: int) -> str | None:
-    """Why this GPU cannot be used, and the mend. `device_count()` alone only asks NVML."""
+    """Why this GPU cannot be used and how to fix that, or None if it can."""
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} was built without CUDA. {_REINSTALL}, with CUDA."
     try:
-        torch.cuda.init()
+        torch.cuda.init()  # `device_count()` alone asks only NVML, and misses a broken CUDA
     except RuntimeError as error:
         if "too old" in str(error):
             return (
@@ -73,7 +73,8 @@ def _gpu_problem(index: int) -> str | None:
             f"CUDA did not start ({cause}). Install NVIDIA's driver, so that `nvidia-smi` lists "
             "the GPU. Docker needs --gpus all."
         )
-    if index >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if index >= count:
         return f"torch sees {counted(count, 'GPU')} here, numbered from 0."
     major, minor = torch.cuda.get_device_capability(index)
     if not _has_kernels(10 * major + minor):
@@ -87,15 +88,18 @@ def _gpu_problem(index: int) -> str | None:
 def _has_kernels(capability: int) -> bool:
     """Binaries (sm) serve later GPUs of their major version, and PTX (compute) all later ones."""
     builds = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
-    return not builds or any(
-        int(built) <= capability and (kind == "compute" or int(built) // 10 == capability // 10)
-        for kind, built in builds
-    )
+    if not builds:  # ROCm names its architectures differently
+        return True
+    for kind, built_for in builds:
+        same_major = int(built_for) // 10 == capability // 10
+        if int(built_for) <= capability and (kind == "compute" or same_major):
+            return True
+    return False
 
 
 def _has_nvidia_gpu() -> bool:
     """The PCI bus shows a GPU that has no driver, and `nvidia-smi` one on Windows or WSL."""
+    if shutil.which("nvidia-smi"):
+        return True
     vendors = Path("/sys/bus/pci/devices").glob("*/vendor")
-    return bool(shutil.which("nvidia-smi")) or any(
-        vendor.read_text().strip() == _NVIDIA_PCI_VENDOR for vendor in vendors
-    )
+    return any(vendor.read_text().strip() == _NVIDIA_PCI_VENDOR for vendor in vendors)

@@ -20,10 +20,10 @@ _TRITON_CAPABILITY = (7, 0)
 def capture(
     function: Callable[[], Output], device: torch.device
 ) -> tuple[torch.cuda.CUDAGraph, Output]:
-    """The graph of a call, and the tensors that each replay writes over.
+    """Capture a call. Returns its graph, and its output tensors, which each replay overwrites.
 
-    The function really runs twice first. A replay runs no Python: it repeats the same kernels on
-    the same addresses, so keep alive whatever the function reads.
+    The function first runs twice as a warmup. A replay runs no Python: it repeats the same kernels
+    on the same addresses, so keep alive whatever the function reads.
     """
     release_cache()  # an old graph that Python collected during the capture would break it
     stream = _capture_stream(device)
@@ -32,7 +32,7 @@ def capture(
         # On failure `torch.cuda.graph` can leave its stream current. This puts the old one back.
         with torch.cuda.stream(stream):
             function()  # cuDNN and inductor time their kernels, which they cannot do in a capture
-            with _waiting_forbidden():
+            with _sync_forbidden():
                 function()
             try:
                 return _record(function, stream)
@@ -54,7 +54,7 @@ def can_compile(device: torch.device) -> bool:
 
 
 def compiled(function: Function, options: dict[str, Any] | None = None) -> Function:
-    """In the default mode, with no CUDA graphs of its own, so that it can go inside ours."""
+    """`torch.compile` in its default mode, which makes no CUDA graphs and so can be captured."""
     return torch.compile(function, fullgraph=True, dynamic=False, options=options)  # type: ignore[return-value]
 
 
@@ -70,17 +70,17 @@ def _record(
 
 @cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures, since cuBLAS keeps a workspace for every stream that it has seen."""
+    """Shared by all captures, since cuBLAS keeps a workspace for every stream that it has seen."""
     return torch.cuda.Stream(device)
 
 
 @contextmanager
-def _waiting_forbidden() -> Iterator[None]:
-    """Make `.item()` and its like raise now. In a capture they would leave torch in a bad state."""
-    before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+def _sync_forbidden() -> Iterator[None]:
+    """Make GPU syncs such as `.item()` raise. In a capture they would corrupt torch's state."""
+    previous_mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch warns that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield
     finally:
-        torch.cuda.set_sync_debug_mode(before)
+        torch.cuda.set_sync_debug_mode(previous_mode)

@@ -1,4 +1,4 @@
-"""The hardware and software that did some work, for the record."""
+"""Describing the hardware and software, for a run's record and for bug reports."""
 
 import platform
 import re
@@ -26,11 +26,10 @@ def hardware(device: torch.device) -> str:
 
 def cpu_generation() -> str:
     """As in "family 25, model 1, AVX2". A virtual machine's CPU often has no telling name."""
-    parts = [
-        f"{key.removeprefix('cpu ')} {value}"
-        for key in ("cpu family", "model")
-        if (value := _cpu_info(key))
-    ]
+    parts = []
+    for label, key in (("family", "cpu family"), ("model", "model")):
+        if value := _cpu_info(key):
+            parts.append(f"{label} {value}")
     return ", ".join([*parts, torch.backends.cpu.get_cpu_capability()])
 
 
@@ -68,7 +67,9 @@ def machine_report(device: torch.device) -> dict[str, str]:
 @cache
 def _cpu_info(key: str) -> str | None:
     cpuinfo = Path("/proc/cpuinfo")
-    line = cpuinfo.exists() and re.search(rf"^{key}\s*: (.+)", cpuinfo.read_text(), re.M)
+    if not cpuinfo.exists():
+        return None
+    line = re.search(rf"^{key}\s*: (.+)", cpuinfo.read_text(), re.M)
     return line[1] if line else None
 
 

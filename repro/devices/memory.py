@@ -10,7 +10,7 @@ _FRAGMENTATION = 1.15
 
 
 def release_cache() -> None:
-    """Give back what earlier work left. To the driver, a cached block is in use."""
+    """Return torch's cached blocks to the driver, which otherwise counts them as in use."""
     gc.collect()
     torch.cuda.empty_cache()
 
@@ -20,20 +20,22 @@ def used_bytes(device: torch.device) -> float:
 
 
 def available_bytes(device: torch.device, workers: int = 1) -> float:
-    """What this process may still allocate, as one of so many that share the GPU equally."""
+    """What this process may still allocate, if `workers` processes share the GPU equally."""
     release_cache()
     free, total = torch.cuda.mem_get_info(device)
     return min(free, total / workers - used_bytes(device))
 
 
 def peak_gb(device: torch.device) -> float | None:
-    """The most that torch has reserved on a GPU. None for a CPU."""
-    return round(torch.cuda.max_memory_reserved(device) / 1e9, 3) if device.type == "cuda" else None
+    """The peak GPU memory that torch has reserved. None for a CPU."""
+    if device.type != "cuda":
+        return None
+    return round(torch.cuda.max_memory_reserved(device) / 1e9, 3)
 
 
 def bytes_needed(work: Callable[[], object], device: torch.device) -> float:
     """The peak that a call adds to what is allocated, with room for fragmentation."""
-    work()  # the first call also tries out cuDNN's algorithms, with all the memory that it can get
+    work()  # not measured: the first call runs cuDNN's autotuner, which takes all the memory it can
     before = torch.cuda.memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
     work()

@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU that keep neither of them waiting."""
+"""Asynchronous copies between the host and a GPU."""
 
 import math
 from collections.abc import Sequence
@@ -25,9 +25,9 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def to_host(tensors: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
-    """Copies of a device's tensors, with one wait for all of them."""
-    # On a CPU the writer's thread must find them contiguous. If it converted them, it would start a
-    # second OpenMP team, and from then on training would be a tenth slower.
+    """Copy a device's tensors to the host, with one sync for all of them."""
+    # On a CPU the checkpoint writer's thread must get contiguous tensors. Converting them there
+    # would start a second OpenMP thread pool, and slow the rest of training by a tenth.
     layout = torch.contiguous_format if device.type == "cpu" else torch.preserve_format
     copies = {
         name: tensor.detach().to("cpu", non_blocking=True, copy=True, memory_format=layout)
@@ -43,8 +43,8 @@ class StaticTensors:
     def __init__(self, defaults: Sequence[Tensor], device: torch.device) -> None:
         self._defaults = [default.numpy() for default in defaults]
         sizes = [math.ceil(default.nbytes / _ALIGNMENT) * _ALIGNMENT for default in defaults]
-        *self._offsets, total = accumulate(sizes, initial=0)
-        self._buffer = torch.empty(total, dtype=torch.uint8, device=device)
+        self._offsets = list(accumulate(sizes[:-1], initial=0))
+        self._buffer = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
         self.tensors = [
             self._buffer[offset : offset + default.nbytes].view(default.dtype).view(default.shape)
             for offset, default in zip(self._offsets, defaults, strict=True)
@@ -52,10 +52,11 @@ class StaticTensors:
         self.fill(defaults)
 
     def fill(self, values: Sequence[Tensor]) -> None:
-        """From host tensors. One with fewer rows than its default is completed by the default."""
+        """Copy in host tensors. A tensor with too few rows is padded from its default."""
         packed = host_bytes(len(self._buffer), self._buffer.device)
         memory = packed.numpy()
         for offset, default, value in zip(self._offsets, self._defaults, values, strict=True):
             rows = np.ndarray(default.shape, default.dtype, memory, offset)
-            rows[: len(value)], rows[len(value) :] = value.numpy(), default[len(value) :]
+            rows[: len(value)] = value.numpy()
+            rows[len(value) :] = default[len(value) :]
         self._buffer.copy_(packed, non_blocking=True)

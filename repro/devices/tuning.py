@@ -1,4 +1,4 @@
-"""What is set for speed or accuracy on each kind of device."""
+"""Torch's flags and memory format, set for speed or accuracy on each kind of device."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ Module = TypeVar("Module", bound=nn.Module)
 def configure_torch(
     device: torch.device, threads: int | None = None, own_process: bool = True
 ) -> None:
-    """Set the process up for a device. Only in our `own_process` is the allocator retuned."""
+    """Set the process up for a device. Malloc is tuned only if the process is repro's own."""
     if threads:
         torch.set_num_threads(threads)
     if device.type == "cuda":
@@ -41,13 +41,14 @@ def torch_flags_restored() -> Iterator[None]:
 
 
 @contextmanager
-def no_cudnn_search() -> Iterator[None]:
-    """For shapes that are run too seldom to repay timing cuDNN's algorithms on them."""
-    searching, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+def no_cudnn_benchmark() -> Iterator[None]:
+    """Turn off `cudnn.benchmark`, for shapes that run too seldom to repay autotuning."""
+    benchmark = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = False
     try:
         yield
     finally:
-        torch.backends.cudnn.benchmark = searching
+        torch.backends.cudnn.benchmark = benchmark
 
 
 def memory_format(device: torch.device, amp: bool = False) -> torch.memory_format:

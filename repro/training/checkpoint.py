@@ -1,4 +1,4 @@
-"""Tensors on disk, as safetensors with a checksum. Nothing is pickled."""
+"""Checkpoint files: safetensors with JSON notes and a checksum. Nothing is pickled."""
 
 import json
 import zlib
@@ -25,29 +25,28 @@ class Snapshot(NamedTuple):
 
 
 class DamagedError(WorkError):
-    """A file of tensors is not what was written."""
+    """A checkpoint cannot be parsed, or fails its checksum."""
 
 
 def write_tensors(
     path: Path, tensors: dict[str, Tensor], notes: dict[str, Any], keep_old_as: Path | None = None
 ) -> None:
-    """Save tensors and any JSON notes. The old file is moved only once the new one is whole."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    """Save tensors and any JSON notes. The old file is moved only after the write succeeds."""
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps({"format": FORMAT} | notes).encode()
-    plain[_NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
-    plain[_CHECKSUM] = _checksum(plain)
+    stored[_NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
+    stored[_CHECKSUM] = _checksum(stored)
     with atomic_file(path, keep_old_as) as file:
-        file.write(save(plain))
+        file.write(save(stored))
 
 
 def read_tensors(path: Path) -> Snapshot:
-    """The tensors and the notes of a file."""
     try:
         tensors = load(path.read_bytes())
-        sound = torch.equal(tensors.pop(_CHECKSUM), _checksum(tensors))
+        intact = torch.equal(tensors.pop(_CHECKSUM), _checksum(tensors))
     except (SafetensorError, KeyError):
-        sound = False
-    if not sound:
+        intact = False
+    if not intact:
         raise DamagedError(f"{path} is damaged.")
     notes = json.loads(tensors.pop(_NOTES).numpy().tobytes())
     if notes["format"] > FORMAT:

@@ -1,4 +1,4 @@
-"""Finding where a loss stopped being a number."""
+"""Tracing a NaN or infinite loss to the layer that caused it."""
 
 from functools import partial
 
@@ -16,11 +16,11 @@ class NotFiniteError(WorkError):
 
 def diagnose(detector: Detector, batch: Batch, terms: LossTerms) -> NotFiniteError:
     """Run the batch again in float32, and name the first layer that gives NaN or infinity."""
-    culprits: list[str] = []
+    bad_layers: list[str] = []
 
     def check(name: str, layer: nn.Module, inputs: object, output: object) -> None:
         if isinstance(output, Tensor) and not output.isfinite().all():
-            culprits.append(f"{name} ({type(layer).__name__})")
+            bad_layers.append(f"{name} ({type(layer).__name__})")
 
     hooks = [
         layer.register_forward_hook(partial(check, name))
@@ -31,9 +31,8 @@ def diagnose(detector: Detector, batch: Batch, terms: LossTerms) -> NotFiniteErr
     for hook in hooks:
         hook.remove()
     bad_terms = " and ".join(name for name, term in terms.items() if not term.isfinite())
-    cause = (
-        f"The first layer to give NaN or infinity is {culprits[0]}."
-        if culprits
-        else "Every layer's output is finite, so the loss itself is at fault."
-    )
+    if bad_layers:
+        cause = f"The first layer to give NaN or infinity is {bad_layers[0]}."
+    else:
+        cause = "Every layer's output is finite, so the loss itself is at fault."
     return NotFiniteError(f"the {bad_terms or 'total'} loss is not finite in float32. {cause}")

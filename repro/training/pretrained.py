@@ -1,4 +1,4 @@
-"""Weights to start from. No code in a file is ever run."""
+"""Pretrained weights, for `init`. Loading them never runs code from the file."""
 
 import pickle
 import zipfile
@@ -21,40 +21,53 @@ STOCK_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
 
 class Weights(NamedTuple):
     origin: str
-    tensors: dict[str, Tensor]  # by our names
+    state_dict: dict[str, Tensor]  # with keys translated to repro's
 
 
 def starting_weights(home: Path, spec: RunSpec) -> Weights | None:
-    """What `init` names. Only `imagenet` and a stock model's name may touch the network."""
-    if (init := spec.settings.init) is None:
+    """The weights that `init` names. Only `imagenet` and an ultralytics model are downloaded."""
+    init = spec.settings.init
+    if init is None:
         return None
     if spec.init_digest:
-        if not (path := Path(init)).is_file() or file_digest(path) != spec.init_digest:
+        path = Path(init)
+        if not path.is_file() or file_digest(path) != spec.init_digest:
             raise InputError(f"{init} has changed since the run was planned. Repeat the command.")
     elif init == IMAGENET:
         path = _imagenet_file(spec.model.backbone)
     elif RUN_ID.fullmatch(init):
-        if not (path := Store(home)[init].weights_file("best")).is_file():
-            raise InputError(f"init: run {init} has no weights here. See `repro status`.")
+        path = Store(home)[init].weights_file("best")
+        if not path.is_file():
+            raise InputError(
+                f"init: run {init} has no weights in this workspace. See `repro status`."
+            )
     else:
         path = _stock_file(home, init)
-    tensors = {key.removeprefix("network."): tensor for key, tensor in _read(path).items()}
-    return Weights(init, from_resnet(from_stock(tensors)))
+    state_dict = {
+        key.removeprefix("network."): tensor for key, tensor in _read_state_dict(path).items()
+    }
+    return Weights(init, from_resnet(from_stock(state_dict)))
 
 
 def load_weights(network: nn.Module, weights: Weights) -> float:
-    """Copy what fits by name and shape, and return its share of the network's parameters."""
-    own = network.state_dict()
-    # Torchvision's detectors hold the backbone one level further down, inside their pyramid.
-    nested = {
-        key.replace("backbone.", "backbone.body.", 1): x for key, x in weights.tensors.items()
+    """Load the tensors that match by name and shape. Returns the share of parameters loaded."""
+    shapes = {key: tensor.shape for key, tensor in network.state_dict().items()}
+    # Torchvision's detectors hold the backbone one level further down, inside their FPN.
+    under_fpn = {
+        key.replace("backbone.", "backbone.body.", 1): tensor
+        for key, tensor in weights.state_dict.items()
     }
-    offered = (nested | weights.tensors).items()
-    fitting = {key: x for key, x in offered if key in own and own[key].shape == x.shape}
+    candidates = under_fpn | weights.state_dict
+    matching = {
+        key: tensor for key, tensor in candidates.items() if shapes.get(key) == tensor.shape
+    }
     sizes = {key: parameter.numel() for key, parameter in network.named_parameters()}
-    if not (loaded := sum(sizes.get(key, 0) for key in fitting)):
-        raise InputError(f"init: nothing in {weights.origin} fits this network by name and shape.")
-    network.load_state_dict(fitting, strict=False)
+    loaded = sum(sizes.get(key, 0) for key in matching)
+    if not loaded:
+        raise InputError(
+            f"init: no tensor in {weights.origin} matches this network by name and shape."
+        )
+    network.load_state_dict(matching, strict=False)
     return loaded / sum(sizes.values())
 
 
@@ -67,7 +80,7 @@ def _imagenet_file(backbone: str) -> Path:
     name = f"{backbone}.a1_in1k"
     try:
         return Path(download_from_hf(get_pretrained_cfg(name).hf_hub_id, "model.safetensors"))
-    except Exception as error:  # the hub's client has many kinds
+    except Exception as error:  # huggingface_hub raises many exception types
         raise WorkError(
             f"could not get timm/{name} from huggingface.co ({type(error).__name__}). Download its "
             "model.safetensors some other way, and pass --set init=PATH."
@@ -80,46 +93,48 @@ def _stock_file(home: Path, name: str) -> Path:
     try:
         return download_unchecked(f"{STOCK_RELEASE}/{name}", home / "weights" / name)
     except DownloadError as error:
-        raise WorkError(f"{error}\nGet it some other way, and give its path as init.") from None
+        raise WorkError(f"{error}\nDownload it some other way, and pass --set init=PATH.") from None
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def _read_state_dict(path: Path) -> dict[str, Tensor]:
     try:
         if not zipfile.is_zipfile(path):
             return load_file(path)
-        # Stock pickles whole models. Each class that the file names is stood in for by an inert
-        # one, so that torch's restricted loader gives the objects' contents and runs nothing.
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        with torch.serialization.safe_globals(
-            [(type("Inert", (_Inert,), {}), name) for name in names]
-        ):
+        # Ultralytics pickles whole models. Each class that the file names is replaced by an empty
+        # placeholder, so that `weights_only` loading gives the objects' contents and runs nothing.
+        class_names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        placeholders = [(type("Placeholder", (_Placeholder,), {}), name) for name in class_names]
+        with torch.serialization.safe_globals([*placeholders]):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
         raise InputError(
-            f"init: {path} is not weights that can be read safely. Give a state dict saved by "
+            f"init: {path} cannot be read safely as weights. Give a state dict saved by "
             "torch or as safetensors, or an ultralytics checkpoint."
         ) from None
     for key in ("ema", "model", "state_dict"):
-        if isinstance(content, dict) and isinstance(content.get(key), dict | _Inert):
+        if isinstance(content, dict) and isinstance(content.get(key), dict | _Placeholder):
             content = content[key]
-    return _tensors_in(content)
+    return _flatten_state(content)
 
 
-class _Inert:
+class _Placeholder:
     def __init__(self, *arguments: object) -> None:
         pass
 
 
-def _tensors_in(content: Any, prefix: str = "") -> dict[str, Tensor]:
-    """The state dict of a dict, or of what is left of a pickled module."""
+def _flatten_state(content: Any, prefix: str = "") -> dict[str, Tensor]:
+    """Flatten nested dicts, or a module unpickled as placeholders, into a state dict."""
     if isinstance(content, Tensor):
         return {prefix.removesuffix("."): content.detach()}
-    if isinstance(content, _Inert):
-        parts = (getattr(content, part, {}) for part in ("_parameters", "_buffers", "_modules"))
-        content = {key: value for part in parts for key, value in part.items()}
-    children = content.items() if isinstance(content, dict) else ()
-    return {
-        name: tensor
-        for key, child in children
-        for name, tensor in _tensors_in(child, f"{prefix}{key}.").items()
-    }
+    if isinstance(content, _Placeholder):
+        children: dict[str, Any] = {}
+        for attribute in ("_parameters", "_buffers", "_modules"):
+            children.update(getattr(content, attribute, {}))
+    elif isinstance(content, dict):
+        children = content
+    else:
+        return {}
+    state_dict = {}
+    for key, child in children.items():
+        state_dict.update(_flatten_state(child, f"{prefix}{key}."))
+    return state_dict

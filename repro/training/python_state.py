@@ -1,7 +1,7 @@
-"""Finding what a step does in Python, which the replay of a CUDA graph would leave undone.
+"""Detecting a step's side effects in Python, which a CUDA graph's replay would not repeat.
 
-A counter of steps, a reassigned running mean or a coin tossed on the host would be frozen at its
-value in the capture. No error would follow, and one step's gradient would look right.
+A step counter, a reassigned running mean or a random number from the host would stay frozen at its
+value during capture. Nothing would raise, and a single step's gradient would look right.
 """
 
 import pickle
@@ -20,7 +20,7 @@ from repro.plugins.loading import PACKAGE_PREFIX
 from repro.plugins.source import LIBRARIES
 
 _PLAIN_VALUES = (int, float, str, np.ndarray, np.generic)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_RNG_TYPES = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 class PythonStateError(Exception):
@@ -29,80 +29,86 @@ class PythonStateError(Exception):
 
 @contextmanager
 def python_state_unchanged(model: nn.Module) -> Iterator[None]:
-    """Raise if the body changes what the model can reach in Python, or draws on the host."""
+    """Raise if the block changes Python state that the model can reach, or uses a host RNG."""
     reachable = reachable_values(model)  # kept, so that no new tensor can get an old one's id
-    values, generators = _fingerprints(reachable), _generators()
+    fingerprints, rng_states = _fingerprints(reachable), _rng_states()
     yield
     for path, fingerprint in _fingerprints(reachable_values(model)).items():
-        if fingerprint != values.get(path):
+        if fingerprint != fingerprints.get(path):
             raise PythonStateError(f"each step changes {path}")
-    for name, state in _generators().items():
-        if state != generators[name]:
+    for name, state in _rng_states().items():
+        if state != rng_states[name]:
             raise PythonStateError(f"each step draws from {name}")
 
 
 def reachable_values(model: nn.Module) -> dict[str, object]:
-    """All that is in its modules, and in the user's classes, closures and globals, by a path."""
+    """Each value in the model's modules and in user classes, closures and globals, by path."""
     values: dict[str, object] = {}
     queue: deque[tuple[str, object]] = deque([("detector", model)])
-    opened: set[int] = set()
+    visited: set[int] = set()
     while queue:
         path, value = queue.popleft()
         values[path] = value
-        if id(value) not in opened:
-            opened.add(id(value))
-            queue += ((f"{path}.{name}", part) for name, part in _parts(value).items())
+        if id(value) not in visited:
+            visited.add(id(value))
+            for name, child in _children(value).items():
+                queue.append((f"{path}.{name}", child))
     return values
 
 
-def _parts(value: object) -> dict[Any, object]:
+def _children(value: object) -> dict[Any, object]:
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple | deque):
         return dict(enumerate(value))
     if isinstance(value, staticmethod | classmethod):
         return {"function": value.__func__}
-    if isinstance(value, FunctionType) and _is_users(value):
+    if isinstance(value, FunctionType) and _is_user_code(value):
         code, scope = value.__code__, value.__globals__
         cells = zip(code.co_freevars, value.__closure__ or (), strict=True)
-        parts = {name: scope[name] for name in _names_in(code) if name in scope} | vars(value)
-        return {**parts, **{name: cell.cell_contents for name, cell in cells}}
-    if isinstance(value, type) and _is_users(value):
+        used_globals = {name: scope[name] for name in _names_in(code) if name in scope}
+        closure = {name: cell.cell_contents for name, cell in cells}
+        return {**used_globals, **vars(value), **closure}
+    if isinstance(value, type) and _is_user_code(value):
         return {**vars(value), "__bases__": value.__bases__}
     if isinstance(value, ModuleType) and value.__name__.startswith(PACKAGE_PREFIX):
-        return {name: part for name, part in vars(value).items() if not name.startswith("__")}
+        return {name: child for name, child in vars(value).items() if not name.startswith("__")}
     if isinstance(value, nn.Module):
         attributes = {**vars(value), **value._buffers, **value._modules}
         return attributes | {"__class__": type(value), "_buffers": None, "_modules": None}
-    if isinstance(value, SimpleNamespace) or _is_users(type(value)):
+    if isinstance(value, SimpleNamespace) or _is_user_code(type(value)):
         return {**getattr(value, "__dict__", {}), "__class__": type(value)}
     return {}
 
 
 def _names_in(code: CodeType) -> list[str]:
-    """With those in its lambdas and comprehensions."""
-    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return [*code.co_names, *(name for inner in nested for name in _names_in(inner))]
+    """The global and attribute names that code uses, including in lambdas and comprehensions."""
+    names = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += _names_in(constant)
+    return names
 
 
-def _is_users(definition: type | FunctionType) -> bool:
-    """Libraries keep no state between steps, except in their `nn.Module`s."""
+def _is_user_code(definition: type | FunctionType) -> bool:
+    """Only user code is searched: libraries keep state between steps only in `nn.Module`s."""
     package = (definition.__module__ or "").partition(".")[0]
     return package not in LIBRARIES
 
 
 def _fingerprints(values: dict[str, object]) -> dict[str, object]:
-    """A GPU tensor may change in place, since a replay changes it too."""
+    """In-place changes to a GPU tensor do not count, since a replay repeats them."""
     fingerprints: dict[str, object] = {}
     for path, value in values.items():
         if isinstance(value, Tensor):
-            fingerprints[path] = id(value), value.is_cpu and value._version
-        elif isinstance(value, _PLAIN_VALUES + _GENERATORS):
+            version = value._version if value.is_cpu else None
+            fingerprints[path] = id(value), version
+        elif isinstance(value, _PLAIN_VALUES + _RNG_TYPES):
             fingerprints[path] = pickle.dumps(value)
     return fingerprints
 
 
-def _generators() -> dict[str, bytes]:
+def _rng_states() -> dict[str, bytes]:
     return {
         "Python's `random`": pickle.dumps(random.getstate()),
         "`numpy.random`": pickle.dumps(np.random.get_state()),  # noqa: NPY002

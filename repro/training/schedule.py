@@ -6,13 +6,14 @@ from typing import NamedTuple
 from repro.recipes.design import Settings
 
 MIN_WARMUP_STEPS = 100
+_MILESTONES_OF_12 = (8, 11)  # of `schedule: steps`: the lr drops tenfold after 8 and 11 twelfths
 
 
 class Hyperparameters(NamedTuple):
     lr: float
     bias_lr: float
     momentum: float
-    accumulate: int  # batches to one update of the weights
+    accumulate: int  # batches per optimizer step
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,13 @@ class Schedule:
     @property
     def warmup_steps(self) -> int:
         epochs = self.settings.warmup_epochs
-        return max(round(epochs * self.steps_per_epoch), MIN_WARMUP_STEPS) if epochs else 0
+        if not epochs:
+            return 0
+        return max(round(epochs * self.steps_per_epoch), MIN_WARMUP_STEPS)
 
     @property
     def weight_decay(self) -> float:
-        """Scaled to the number of images in an update, so that an epoch decays by the same."""
+        """Scaled by the images per optimizer step, so that decay per epoch is the same."""
         settings = self.settings
         images = settings.batch * self.at(self.warmup_steps).accumulate
         return settings.weight_decay * images / settings.nominal_batch
@@ -37,17 +40,20 @@ class Schedule:
     def at(self, step: int) -> Hyperparameters:
         settings = self.settings
         epoch = step // self.steps_per_epoch
-        lr = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
-        if settings.schedule == "steps":  # a tenth after 8 of 12 epochs, and again after 11
-            lr = settings.lr0 / 10 ** sum(12 * epoch >= at * settings.epochs for at in (8, 11))
+        if settings.schedule == "steps":
+            passed = [m for m in _MILESTONES_OF_12 if 12 * epoch >= m * settings.epochs]
+            lr = settings.lr0 / 10 ** len(passed)
+        else:
+            lr = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
 
-        def warmed(start: float, end: float) -> float:
-            warming = step < self.warmup_steps
-            return start + (end - start) * step / self.warmup_steps if warming else end
+        def warmup(start: float, end: float) -> float:
+            if step >= self.warmup_steps:
+                return end
+            return start + (end - start) * step / self.warmup_steps
 
         return Hyperparameters(
-            lr=warmed(0, lr),
-            bias_lr=warmed(settings.warmup_bias_lr, lr),
-            momentum=warmed(settings.warmup_momentum, settings.momentum),
-            accumulate=max(round(warmed(1, settings.nominal_batch / settings.batch)), 1),
+            lr=warmup(0, lr),
+            bias_lr=warmup(settings.warmup_bias_lr, lr),
+            momentum=warmup(settings.warmup_momentum, settings.momentum),
+            accumulate=max(round(warmup(1, settings.nominal_batch / settings.batch)), 1),
         )

@@ -1,5 +1,7 @@
 """Augmentation, forward, loss, backward and accumulation, as one CUDA graph."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,8 +15,8 @@ from repro.devices.transfer import StaticTensors
 from repro.recipes.design import Settings
 from repro.training.python_state import reachable_values
 
-_SAMPLED_BATCHES = 50  # of each kind of epoch
-_CAPACITY_STEP = 1024
+_SAMPLED_BATCHES = 50  # with mosaic, and again without
+_CAPACITY_MULTIPLE = 1024
 
 
 class ReplayError(RuntimeError):
@@ -24,7 +26,7 @@ class ReplayError(RuntimeError):
 class StepGraph:
     """For batches of one size whose targets fit in `capacity` rows.
 
-    The optimizer's update stays outside: it is a few kernels, and its rates change.
+    The optimizer's update stays outside: it is a few kernels, and its lr and momentum change.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class StepGraph:
         static_table = WarpTable(*self._inputs.tensors[: len(table)])
         static_targets = type(padding)(*self._inputs.tensors[len(table) :])
         weights = [weight for weight in detector.parameters() if weight.requires_grad]
-        sums = [weight.grad for weight in weights if weight.grad is not None]
+        grads = [weight.grad for weight in weights if weight.grad is not None]
         augment, loss = augment_pixels, autocast_loss
         if compiled:
             torch.compiler.reset()  # earlier runs' versions would count against dynamo's limit
@@ -59,16 +61,18 @@ class StepGraph:
             terms = loss(detector, images, static_targets, amp)
             scaled = total_loss(terms) * self._loss_scale
             # Unlike `backward`, this adds all the gradients in a few kernels.
-            torch._foreach_add_(sums, torch.autograd.grad(scaled, weights, materialize_grads=True))
+            batch_grads = torch.autograd.grad(scaled, weights, materialize_grads=True)
+            torch._foreach_add_(grads, batch_grads)
             return {name: term.detach() for name, term in terms.items()}
 
         self.load(example)
         self._graph, self._terms = cuda_graph.capture(accumulate, self._pixels.device)
-        # The graph holds only addresses. A block may replace a cached tensor in an eager step.
+        # The graph holds only addresses, so keep alive what it reads: a block may drop a cached
+        # tensor in an eager step.
         self._kept_alive = augment, loss, reachable_values(detector)
 
     def load(self, draws: Draws) -> bool:
-        """Send a batch to the graph's inputs, if it fits them."""
+        """Copy a batch into the graph's static inputs. Returns False if it does not fit them."""
         if len(draws) != self.batch_size:
             return False
         size = self._augmenter.size
@@ -81,7 +85,7 @@ class StepGraph:
         return True
 
     def replay(self, loss_scale: Tensor) -> LossTerms:
-        """Add the loaded batch's gradient, times a scale. The next replay overwrites the terms."""
+        """Accumulate the loaded batch's scaled gradient. The next replay overwrites the terms."""
         self._loss_scale.copy_(loss_scale)
         try:
             self._graph.replay()
@@ -91,18 +95,22 @@ class StepGraph:
 
 
 def choose_capacity(detector: StaticDetector, augmenter: Augmenter, settings: Settings) -> int:
-    """Rows of targets that all but about one batch in a thousand fit in.
+    """The number of target rows to pad to, which about one batch in a thousand exceeds.
 
-    It does not depend on the seed, so that a row's seeds share what is compiled.
+    It does not depend on the seed, so that all seeds of a recipe's row share compiled kernels.
     """
-    images, size = len(augmenter.pixels.images.split), settings.imgsz
-    batch, capacity = min(settings.batch, images), 0.0
+    num_images, imgsz = len(augmenter.pixels.images.split), settings.imgsz
+    batch = min(settings.batch, num_images)
+    batch_starts = range(0, num_images - batch + 1, batch)[:_SAMPLED_BATCHES]
+    num_seeds = math.ceil(_SAMPLED_BATCHES / len(batch_starts))
+    capacity = 0.0
     for epoch in (0, settings.epochs - 1):  # mosaic may be on in one and off in the other
-        rows: list[int] = []
-        for seed in range(-(-_SAMPLED_BATCHES // (images // batch))):
-            draws = draw_epoch(settings, images, seed, epoch)
-            for start in range(0, images - batch + 1, batch)[:_SAMPLED_BATCHES]:
+        row_counts: list[int] = []
+        for seed in range(num_seeds):
+            draws = draw_epoch(settings, num_images, seed, epoch)
+            for start in batch_starts:
                 labels = augmenter.labels(draws[start : start + batch])
-                rows.append(len(detector.host_targets(labels, size, size)[0]))
-        capacity = max(capacity, max(rows), float(np.mean(rows) + 4 * np.std(rows)))
-    return (int(capacity) // _CAPACITY_STEP + 1) * _CAPACITY_STEP
+                row_counts.append(len(detector.host_targets(labels, imgsz, imgsz)[0]))
+        four_sigma = float(np.mean(row_counts) + 4 * np.std(row_counts))
+        capacity = max(capacity, max(row_counts), four_sigma)
+    return (int(capacity) // _CAPACITY_MULTIPLE + 1) * _CAPACITY_MULTIPLE

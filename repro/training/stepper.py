@@ -18,13 +18,13 @@ from repro.errors import first_line
 from repro.results.records import StepChoice, StepKind
 from repro.training.learner import Learner
 from repro.training.step_check import (
-    TRIAL_SCALE,
+    CHECK_LOSS_SCALE,
     Comparison,
     Reference,
-    buffers_kept,
+    buffers_restored,
     compare,
-    outcome_of,
-    reference,
+    compute_reference,
+    step_outputs,
 )
 from repro.training.step_graph import StepGraph, choose_capacity
 
@@ -33,19 +33,19 @@ _COMPILE_SAVING = 0.5  # of a step's time: a guess, from the memory traffic that
 _CHECKED_BATCHES = 3
 
 
-class StepDiffersError(Exception):
+class StepMismatchError(Exception):
     """A fast step does not give what the eager step gives."""
 
 
 def should_compile(choice: StepChoice, seconds_left: float, device: torch.device) -> bool:
-    """Under `auto`, if that saves more time than it takes. `seconds_left` is without compiling."""
+    """`auto` compiles if that saves more time than it takes. `seconds_left` is uncompiled time."""
     if choice == "auto":
         return can_compile(device) and _COMPILE_SAVING * seconds_left > _COMPILE_SECONDS
     return choice == "compiled"
 
 
 class Stepper:
-    """Takes a learner from draws to new weights, by the quickest way that has passed its check."""
+    """Augments a batch and trains on it, by the fastest kind of step that has passed its check."""
 
     def __init__(
         self,
@@ -56,10 +56,10 @@ class Stepper:
     ) -> None:
         self.learner, self.augmenter, self.report = learner, augmenter, report
         capturable = learner.device.type == "cuda" and isinstance(learner.detector, StaticDetector)
-        self.choice: StepChoice = choice if capturable else "eager"  # lowered by each failure
+        self.choice: StepChoice = choice if capturable else "eager"  # downgraded on failure
         self.graph: StepGraph | None = None
-        self.checked: Comparison | None = None  # what the graph's check found
-        self.offload = False  # keep the activations on the host until the backward pass
+        self.comparison: Comparison | None = None  # the result of the graph's check
+        self.offload_activations = False  # to host memory, until the backward pass
 
     @property
     def kind(self) -> StepKind:
@@ -68,11 +68,11 @@ class Stepper:
         return "compiled" if self.graph.compiled else "graph"
 
     def step(self, draws: Draws) -> LossTerms:
-        """A batch that the graph has no room for, such as an epoch's last, goes eagerly."""
+        """A batch that does not fit the graph, such as an epoch's short last one, runs eagerly."""
         if self.graph and self.graph.load(draws):
-            replay = self.graph.replay
-            return self.learner.step_with(lambda: replay(self.learner.scaler.scale(self._weight)))
-        with torch.autograd.graph.save_on_cpu() if self.offload else nullcontext():
+            loss_scale = self.learner.scaler.scale(self._loss_weight)
+            return self.learner.step_with(partial(self.graph.replay, loss_scale))
+        with torch.autograd.graph.save_on_cpu() if self.offload_activations else nullcontext():
             return self.learner.step(self.augmenter.batch(draws))
 
     def capture(self, steps_left: int) -> None:
@@ -80,69 +80,89 @@ class Stepper:
         if self.graph or self.choice == "eager":
             return
         try:
-            if not (references := self._references()):
+            references = self._references()
+            if not references:
                 return  # float16 overflows just now, so try again at the next epoch
             self.graph = self._checked_graph(references, compiled=False)
-            seconds_left = steps_left * self._replay_seconds(self.graph)
-            if should_compile(self.choice, seconds_left, self.learner.device):
+            if self._should_compile(self.graph, steps_left):
                 self.report("Compiling the step, which takes a few minutes. --step graph skips it.")
                 self.graph = self._checked_graph(references, compiled=True)
         except Exception as error:  # inductor, cuDNN and plug-ins raise errors of every kind
             if is_lost(self.learner.device):
                 raise
-            self.choice = "graph" if self.graph else "eager"
-            failed, kept = ("compiled", "uncompiled") if self.graph else ("captured", "eager")
+            if self.graph:
+                self.choice = "graph"
+                failed, fallback = "compiled", "the uncompiled CUDA graph"
+            else:
+                self.choice = "eager"
+                failed, fallback = "captured as a CUDA graph", "the eager step"
             self.report(
-                f"The step cannot be {failed} ({first_line(error)}). Going on with the {kept} "
-                "step, which is slower and computes the same."
+                f"The training step cannot be {failed} ({first_line(error)}). Falling back to "
+                f"{fallback}, which is slower and computes the same."
             )
 
     @cached_property
     def examples(self) -> list[Draws]:
         """Full batches, the same for every seed: one to capture with, and the rest to check on."""
-        settings, images = self.learner.schedule.settings, len(self.augmenter.pixels.images.split)
-        seeds = range(1 + _CHECKED_BATCHES)
-        return [draw_epoch(settings, images, seed, epoch=0)[: settings.batch] for seed in seeds]
+        settings = self.learner.schedule.settings
+        num_images = len(self.augmenter.pixels.images.split)
+        return [
+            draw_epoch(settings, num_images, seed, epoch=0)[: settings.batch]
+            for seed in range(1 + _CHECKED_BATCHES)
+        ]
 
     @cached_property
-    def _weight(self) -> Tensor:
+    def _capacity(self) -> int:
+        detector = self.learner.detector
+        assert isinstance(detector, StaticDetector)
+        return choose_capacity(detector, self.augmenter, self.learner.schedule.settings)
+
+    @cached_property
+    def _loss_weight(self) -> Tensor:
         weight = self.learner.detector.loss_weight(len(self.examples[0]))
         return torch.full((), float(weight), device=self.learner.device)
 
     @cached_property
-    def _trial_scale(self) -> Tensor:
-        return torch.full((), TRIAL_SCALE, device=self.learner.device)
+    def _check_loss_scale(self) -> Tensor:
+        return torch.full((), CHECK_LOSS_SCALE, device=self.learner.device)
 
     def _references(self) -> list[tuple[Draws, Reference]]:
-        """The batches to check a graph on, less any on which the eager step overflows."""
+        """The batches to check a graph on, without those on which the eager step overflows."""
         detector, amp = self.learner.detector, self.learner.amp
-        references = [
-            (draws, reference(detector, self.augmenter.batch(draws), amp))
-            for draws in self.examples[1:]
-        ]
-        return [pair for pair in references if math.isfinite(sum(pair[1].eager_errors))]
+        references = []
+        for draws in self.examples[1:]:
+            reference = compute_reference(detector, self.augmenter.batch(draws), amp)
+            if math.isfinite(sum(reference.eager_errors)):
+                references.append((draws, reference))
+        return references
 
     def _checked_graph(
         self, references: list[tuple[Draws, Reference]], compiled: bool
     ) -> StepGraph:
-        detector, settings = self.learner.detector, self.learner.schedule.settings
+        detector, amp = self.learner.detector, self.learner.amp
         assert isinstance(detector, StaticDetector)
-        capacity = choose_capacity(detector, self.augmenter, settings)
-        with buffers_kept(detector):
+        with buffers_restored(detector):
             graph = StepGraph(
-                detector, self.augmenter, self.examples[0], capacity, self.learner.amp, compiled
+                detector, self.augmenter, self.examples[0], self._capacity, amp, compiled
             )
-        outcomes = []
+        all_outputs = []
         for draws, _ in references:
             loaded = graph.load(draws)
             assert loaded, "the capacity was chosen to hold these batches"
-            outcomes.append(outcome_of(partial(graph.replay, self._trial_scale), detector))
-        comparison = compare(outcomes, [expected for _, expected in references])
+            all_outputs.append(
+                step_outputs(partial(graph.replay, self._check_loss_scale), detector)
+            )
+        comparison = compare(all_outputs, [reference for _, reference in references])
         if not comparison.passed:
-            raise StepDiffersError(str(comparison))
-        self.checked = comparison
+            raise StepMismatchError(str(comparison))
+        self.comparison = comparison
         return graph
 
-    def _replay_seconds(self, graph: StepGraph) -> float:
-        with buffers_kept(self.learner.detector):
-            return seconds(partial(graph.replay, self._trial_scale), self.learner.device)
+    def _should_compile(self, graph: StepGraph, steps_left: int) -> bool:
+        """Only `auto` depends on the run's length, so only it times a replay."""
+        if self.choice != "auto":
+            return self.choice == "compiled"
+        device = self.learner.device
+        with buffers_restored(self.learner.detector):
+            step_seconds = seconds(partial(graph.replay, self._check_loss_scale), device)
+        return should_compile(self.choice, steps_left * step_seconds, device)

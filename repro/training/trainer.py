@@ -15,7 +15,7 @@ from repro.augment.pixels import Pixels
 from repro.data.cache import ScaledImages
 from repro.detectors.base import Detector
 from repro.detectors.build import build_detector
-from repro.devices.describe import environment
+from repro.devices import describe
 from repro.devices.memory import release_cache
 from repro.devices.transfer import to_host
 from repro.devices.tuning import memory_format
@@ -39,8 +39,8 @@ from repro.training.residency import plan_memory
 from repro.training.schedule import Schedule
 from repro.training.stepper import Stepper
 
-SELECTION = PROTOCOLS[DEFAULT_PROTOCOL]  # which epoch is best is judged as it was in 2023
-_LEAST_LOSS_SCALE = 2**-10  # under this, the scaler is skipping every update
+VAL_PROTOCOL = PROTOCOLS[DEFAULT_PROTOCOL]  # picks the best epoch as ultralytics 8.0 did
+_MIN_LOSS_SCALE = 2**-10  # under this, the scaler is skipping every update
 
 
 class Trainer:
@@ -52,21 +52,22 @@ class Trainer:
         train: ScaledImages,
         val: ScaledImages,
         device: torch.device,
-        start: Weights | None = None,
+        pretrained: Weights | None = None,
         step: StepChoice = "auto",
         workers_on_device: int = 1,
         report: Callable[[str], object] = notice,
     ) -> None:
-        self.spec, self.settings, self.images = spec, spec.settings, len(train.split)
+        self.spec, self.settings = spec, spec.settings
+        self.num_images = len(train.split)
         self.device, self.report = device, report
-        self.schedule = Schedule(spec.settings, math.ceil(self.images / spec.settings.batch))
+        self.schedule = Schedule(spec.settings, math.ceil(self.num_images / spec.settings.batch))
         self.total_steps = self.schedule.steps_per_epoch * spec.settings.epochs
         if device.type == "cuda":
-            release_cache()  # of the run before
+            release_cache()  # what the previous run left cached
         load_plugins(spec.plugins)  # before seeding, as only the first load runs their files
         torch.manual_seed(spec.seed)
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
-        self.weights_loaded = load_weights(detector.network, start) if start else 0.0
+        self.weights_loaded = load_weights(detector.network, pretrained) if pretrained else 0.0
         self.learner = Learner(detector, self.schedule, device)
         self.best = deepcopy(self.learner.ema)
         self.train, self.val = Pixels(train, device), Pixels(val, device)
@@ -82,24 +83,28 @@ class Trainer:
         self.unvalidated: dict[str, float] | None = None  # the losses of an epoch still to validate
         self.seconds = {"training": 0.0, "validation": 0.0}
         self.environments: list[Environment] = []
-        self._announced: Environment | None = None
+        self._announced_environment: Environment | None = None
         self._snapshot: Snapshot | None = None
 
     @property
     def finished(self) -> bool:
-        done, patience = len(self.history), self.settings.patience or math.inf
-        stalled = done and done - best_of(self.history).epoch >= patience
-        return done >= self.settings.epochs or bool(stalled)
+        """After the last epoch, or `patience` epochs after the best."""
+        epochs_done, patience = len(self.history), self.settings.patience
+        if epochs_done >= self.settings.epochs:
+            return True
+        if not patience or not self.history:
+            return False
+        return epochs_done - best_of(self.history).epoch >= patience
 
     def epoch(self, after_step: Callable[[], None] = lambda: None) -> Epoch:
         """Train and validate the next epoch."""
         started = time.perf_counter()
         if self.unvalidated is None:
             self.unvalidated = self._train_with_recovery(after_step)
-            started = self._clock("training", started)
+            started = self._record_seconds("training", started)
         self._snapshot = None
         ap50, ap = self.validate()
-        self._clock("validation", started)
+        self._record_seconds("validation", started)
         losses, self.unvalidated = self.unvalidated, None
         lr = self.schedule.at(self.learner.steps - 1).lr
         epoch = Epoch(epoch=len(self.history) + 1, lr=lr, losses=losses, ap50=ap50, ap=ap)
@@ -110,12 +115,14 @@ class Trainer:
 
     def validate(self) -> tuple[float, float]:
         """AP50 and mAP50-95 of the EMA."""
-        detections = self.predict(self.learner.ema, SELECTION.cap.max_det)
-        return ap50_and_ap(self.val.images.split, detections, SELECTION)
+        detections = self.predict(self.learner.ema, VAL_PROTOCOL.cap.max_det)
+        return ap50_and_ap(self.val.images.split, detections, VAL_PROTOCOL)
 
     def predict(self, detector: Detector, max_det: int) -> Detections:
-        """On the val split. If even one image at a time does not fit, room is made for it."""
-        epoch = len(self.history) + (self.unvalidated is not None)
+        """Predict the val split. If even one image at a time does not fit, free GPU memory."""
+        epoch = len(self.history)
+        if self.unvalidated is not None:
+            epoch += 1
         while True:
             try:
                 predictor = Predictor(detector, self.settings.imgsz, max_det, self.val_batch_pixels)
@@ -127,51 +134,53 @@ class Trainer:
             release_cache()
         if predictor.batch_pixels < self.val_batch_pixels:
             self.val_batch_pixels = predictor.batch_pixels
-            action = "Out of GPU memory in validation, which now takes fewer images at once."
+            action = "Out of GPU memory in validation. Its batch size is now smaller."
             self.recoverer.record(Recovery(epoch=epoch, cause="memory", action=action))
         return Detections.from_rows(rows)
 
     def _train_with_recovery(self, after_step: Callable[[], None]) -> dict[str, float]:
         """An overflow also spoils batch norm's statistics, so a redo starts from the checkpoint."""
         self.recoverer.begin_epoch()
-        start = self.snapshot() if self.device.type == "cuda" else None
+        checkpoint = self.snapshot() if self.device.type == "cuda" else None
         while True:
             try:
                 return self._train(after_step)
             except (NotFiniteError, RuntimeError) as error:
-                if not self.recoverer.from_training_error(error, len(self.history) + 1):
+                if not self.recoverer.recover(error, len(self.history) + 1):
                     raise
-            # Only here is the traceback gone, with the activations that it kept alive.
+            # Outside `except`, whose traceback keeps the activations alive.
             release_cache()
-            assert start
-            self._load_weights(start)
+            assert checkpoint
+            self._load_training_state(checkpoint)
 
     def _train(self, after_step: Callable[[], None]) -> dict[str, float]:
         epoch, batch, learner = len(self.history), self.settings.batch, self.learner
         if not self.recoverer.redoing_in_float32:
             self.stepper.capture(self.total_steps - learner.steps)
-        used = environment(self.device, learner.amp, self.stepper.kind)
-        if used != self._announced:
-            self._announced = used
-            self.report(f"Training on {used.hardware} ({used.method}).")
+        environment = describe.environment(self.device, learner.amp, self.stepper.kind)
+        if environment != self._announced_environment:
+            self._announced_environment = environment
+            self.report(f"Training on {environment.hardware} ({environment.method}).")
 
-        draws = draw_epoch(self.settings, self.images, self.spec.seed, epoch)
+        draws = draw_epoch(self.settings, self.num_images, self.spec.seed, epoch)
         # For whatever is random inside a detector, such as dropout.
         torch.manual_seed((self.spec.seed + 1) * 1_000_003 + epoch)
         log = LossLog(self.device)
-        for start in range(0, self.images, batch):
+        for start in range(0, self.num_images, batch):
             log.add(self.stepper.step(draws[start : start + batch]))
             after_step()
         losses = log.means()
-        if learner.scaler.get_scale() < _LEAST_LOSS_SCALE:
-            raise NotFiniteError("the gradient is not finite at any loss scale.")
-        if used not in self.environments:
-            self.environments.append(used)
+        if learner.scaler.get_scale() < _MIN_LOSS_SCALE:
+            raise NotFiniteError("the gradient is not finite at any AMP loss scale.")
+        if environment not in self.environments:
+            self.environments.append(environment)
         return losses
 
-    def _clock(self, part: str, started: float) -> float:
+    def _record_seconds(self, part: str, started: float) -> float:
+        """Add the time since `started` to a part's total, and return the current time."""
         now = time.perf_counter()
-        self.seconds |= {part: self.seconds[part] + now - started, f"last_{part}": now - started}
+        self.seconds[part] += now - started
+        self.seconds[f"last_{part}"] = now - started
         return now
 
     def snapshot(self) -> Snapshot:
@@ -181,7 +190,7 @@ class Trainer:
                 "history": [epoch.model_dump() for epoch in self.history],
                 "unvalidated": self.unvalidated,
                 "seconds": dict(self.seconds),
-                "environments": [used.model_dump() for used in self.environments],
+                "environments": [environment.model_dump() for environment in self.environments],
                 "recoveries": [record.model_dump() for record in self.recoverer.records],
             }
             self._snapshot = Snapshot(to_host(self._tensors(), self.device), notes)
@@ -189,15 +198,15 @@ class Trainer:
 
     def restore(self, path: Path) -> None:
         self._snapshot = snapshot = read_tensors(path)
-        self._load_weights(snapshot)
+        self._load_training_state(snapshot)
         notes = snapshot.notes
         self.history = [Epoch(**epoch) for epoch in notes["history"]]
         self.unvalidated, self.seconds = notes.get("unvalidated"), dict(notes["seconds"])
         self.environments = [Environment(**used) for used in notes["environments"]]
         self.recoverer.records = [Recovery(**record) for record in notes.get("recoveries", [])]
 
-    def _load_weights(self, snapshot: Snapshot) -> None:
-        """With the optimizer's state and the counters."""
+    def _load_training_state(self, snapshot: Snapshot) -> None:
+        """Load the weights, both EMAs, the optimizer's state, the loss scale and the counters."""
         for name, tensor in self._tensors().items():
             tensor.copy_(snapshot.tensors[name])
         self.learner.load_counters(snapshot.notes)

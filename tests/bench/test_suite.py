@@ -1,13 +1,18 @@
-"""That the benchmark runs, and compares like with like. How fast anything is, is not tested."""
+"""That the benchmark runs, and compares like with like. Speed itself is not tested."""
 
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
+from inspect import signature
+from pkgutil import resolve_name
 
 import torch
 
 from repro.bench import stock_side
-from repro.bench.setting import Setting
+from repro.bench.choices import NETWORKS, PARTS
+from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
@@ -19,6 +24,23 @@ def test_stock_runs_our_network_unchanged():
     images = torch.rand(2, 3, 64, 64)
     network = enlivened(YOLOv8(YOLO_ROWS["full-p2head"], 2), images)
     assert torch.equal(as_stock_model(network, ["a", "b"]).eval()(images)[0], network(images))
+
+
+def test_every_part_names_a_function_with_the_right_arguments():
+    for part in PARTS.values():
+        expected = ["config", "network"] if part.per_network else ["config"]
+        assert list(signature(resolve_name(part.function)).parameters) == expected
+
+
+def test_the_help_lists_every_part_and_network_without_importing_torch(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    command = [sys.executable, "-X", "importtime", "-m", "repro", "bench", "--help"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    for choices in (PARTS, NETWORKS):
+        assert ", ".join(choices) in " ".join(finished.stdout.split())
+    imported = re.findall(r"\| +(\S+)$", finished.stderr, re.M)
+    assert "repro.bench.choices" in imported
+    assert "torch" not in imported
 
 
 def test_every_part_times_both_sides_and_leaves_nothing(repro, home):
@@ -42,9 +64,9 @@ def test_the_selftest_passes_on_a_cpu_and_leaves_nothing(repro, home):
     assert not list(home.iterdir())
 
 
-def test_on_a_gpu_stock_gets_float16_with_no_download_and_compiles_only_if_we_do(card, smoke, home):
-    setting = Setting(home, home, smoke, CUDA, 64, epochs=1, rounds=1, step="graph")
-    trainer = stock_side._trainer(**setting.stock_arguments("baseline"))
+def test_on_a_gpu_stock_gets_amp_with_no_download_and_compiles_only_if_we_do(card, smoke, home):
+    config = BenchConfig(home, home, smoke, CUDA, 64, epochs=1, rounds=1, step="graph")
+    trainer = stock_side._trainer(**config.stock_arguments("baseline"))
     assert (trainer.args.amp, trainer.args.compile) == (True, False)
     assert ultralytics_attribute("engine.trainer.check_amp")(None)
-    assert replace(setting, step="compiled").stock_arguments("baseline")["compile"]
+    assert replace(config, step="compiled").stock_arguments("baseline")["compile"]

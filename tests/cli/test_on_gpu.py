@@ -38,20 +38,20 @@ BASELINE = ("run", "table6", "--rows", "baseline", *TINY)
 
 @pytest.fixture
 def gpu(card, repro, home):
-    """As `repro`, with a dataset of four images."""
+    """The `repro` fixture on the simulated GPU, with a dataset of four images."""
     repro("data", "add", "tiny", "--from", write_visdrone(home / "source", images=4))
     return repro
 
 
 @contextmanager
 def fault(owner, name, when, error):
-    """Have a method raise whenever this holds of its object."""
-    real = getattr(owner, name)
+    """Make the method `owner.name` raise `error` whenever `when(self)` is true."""
+    original = getattr(owner, name)
 
     def method(self, *arguments, **options):
         if when(self):
             raise error
-        return real(self, *arguments, **options)
+        return original(self, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(owner, name, method)
@@ -72,21 +72,20 @@ def test_every_detector_trains_validates_resumes_predicts_and_exports(row, gpu, 
         "epochs=8",
     )
     gpu(*command)
-    left_alone = outcomes(home)
+    uninterrupted = outcomes(home)
     gpu("remove", row)
     with fault(Trainer, "epoch", lambda trainer: len(trainer.history) == 7, KeyboardInterrupt):
         gpu(*command, status=130)
-    said = gpu(*command).err
-    assert "after epoch 7" in said
-    assert outcomes(home) == left_alone
+    stderr = gpu(*command).err
+    assert "after epoch 7" in stderr
+    assert outcomes(home) == uninterrupted
 
     (folder,) = Store(home)
     step = "graph" if row == "full" else "eager"
-    assert [(it.device, it.precision, it.step) for it in folder.result.environments] == [
-        ("cuda", "mixed", step)
-    ]
+    (environment,) = folder.result.environments
+    assert (environment.device, environment.precision, environment.step) == ("cuda", "mixed", step)
     announced = f"{row}, seed 0: Training on Simulated GPU (mixed precision, "
-    assert announced in said
+    assert announced in stderr
     assert announced in folder.log_file.read_text()
     assert folder.result.peak_gpu_gb > 0
 
@@ -103,19 +102,18 @@ def test_latency_is_timed_on_the_gpu_after_counting_on_the_cpu(gpu, home):
     rows = "{yolo: {}, vit: {model: {backbone: efficientvit}}, rcnn: {model: {detector: faster-rcnn, backbone: resnet18, slim: true}}}"  # noqa: E501
     (home / "few.yaml").write_text(f"settings: {{imgsz: 64}}\nrows: {rows}")
     entries = json.loads(gpu("audit", "few.yaml", "--latency", "--json").out)
-    assert [(it["hardware"], it["latency_ms"] > 0) for it in entries] == [
-        ("Simulated GPU", True)
-    ] * 3
+    assert [entry["hardware"] for entry in entries] == ["Simulated GPU"] * 3
+    assert all(entry["latency_ms"] > 0 for entry in entries)
 
 
 def test_a_dry_run_times_the_graph_and_counts_fusing_once_an_epoch(gpu, card, monkeypatch):
-    def pretend_seconds(work, device):
+    def fake_seconds(work, device):
         work()
         if getattr(work, "func", None) is Predictor:
             return 1.0
         return {"train_steps": 4 * 0.5, "validate": 1.0 + 4 * 0.25}[work.__name__]
 
-    monkeypatch.setattr(estimate, "seconds", pretend_seconds)
+    monkeypatch.setattr(estimate, "seconds", fake_seconds)
     shown = gpu(*BASELINE, "--set", "epochs=40", "--dry-run").out
     assert card.launches["graph"] > 8
     assert "about 100 s" in shown  # 40 × (0.5 + 1 + 4 × 0.25)
@@ -132,24 +130,25 @@ def test_a_dry_run_names_a_batch_that_fits_when_the_recipes_does_not(gpu, card):
 
 
 def test_an_overflow_is_in_the_record_and_in_the_report(gpu, home, monkeypatch):
-    real = Stepper.step
+    original = Stepper.step
 
     def step(stepper, draws):
         overflows = stepper.learner.steps == 1 and stepper.learner.amp
-        terms = real(stepper, draws)
+        terms = original(stepper, draws)
         return {name: term * torch.inf for name, term in terms.items()} if overflows else terms
 
     monkeypatch.setattr(Stepper, "step", step)
     output = gpu(*BASELINE)
     (folder,) = Store(home)
-    assert [(it.epoch, it.cause) for it in folder.result.recoveries] == [(2, "overflow")]
-    assert "Epoch 2: Float16 overflowed" in output.err
+    (recovery,) = folder.result.recoveries
+    assert (recovery.epoch, recovery.cause) == (2, "overflow")
+    assert "Epoch 2: AMP overflowed" in output.err
     assert "Redone in float32 after an overflow: 1 epoch." in output.out
 
 
 def test_an_epoch_whose_validation_never_fits_is_not_trained_again(gpu, home, card):
     gpu(*BASELINE)
-    left_alone = outcomes(home)
+    uninterrupted = outcomes(home)
     gpu("remove", "baseline")
     out_of_memory = torch.OutOfMemoryError("CUDA out of memory.")
     with fault(Predictor, "_detect", lambda predictor: True, out_of_memory):
@@ -158,7 +157,7 @@ def test_an_epoch_whose_validation_never_fits_is_not_trained_again(gpu, home, ca
     assert read_tensors(folder.resume_files[0]).notes["steps"] == 1
     with fault(Trainer, "_train", lambda trainer: not trainer.history, AssertionError):
         gpu(*BASELINE)
-    assert outcomes(home) == left_alone
+    assert outcomes(home) == uninterrupted
 
 
 def test_a_fatal_cuda_error_ends_the_worker_and_leaves_the_other_runs_pending(gpu, home, card):
@@ -167,15 +166,15 @@ def test_a_fatal_cuda_error_ends_the_worker_and_leaves_the_other_runs_pending(gp
 
     command = ("run", "table6", "--rows", "baseline,bifpn,pan-c3", *TINY)
     with fault(StepGraph, "replay", lose_the_card, None):
-        said = gpu(*command, status=1).err
-    assert "GPU 0 had a fatal error" in said
-    assert "Going on" not in said
+        stderr = gpu(*command, status=1).err
+    assert "GPU 0 had a fatal error" in stderr
+    assert "Falling back" not in stderr
     assert sorted(folder.state() for folder in Store(home)) == ["failed", "pending", "pending"]
 
 
 def test_the_next_epoch_trains_while_a_checkpoint_is_written(gpu, home, monkeypatch):
     gpu(*BASELINE)
-    left_alone = outcomes(home)
+    uninterrupted = outcomes(home)
     gpu("remove", "baseline")
     second_epoch_trained, write = threading.Event(), train_run.write_tensors
 
@@ -192,21 +191,21 @@ def test_the_next_epoch_trains_while_a_checkpoint_is_written(gpu, home, monkeypa
     with fault(Trainer, "validate", stop_after_training, KeyboardInterrupt):
         gpu(*BASELINE, status=130)
     assert "after epoch 1" in gpu(*BASELINE).err
-    assert outcomes(home) == left_alone
+    assert outcomes(home) == uninterrupted
 
 
 @pytest.fixture
 def one_process(monkeypatch):
-    """The simulated GPU is only in this one."""
+    """Time both sides in this process, the only one that has the simulated GPU."""
 
     @contextmanager
-    def apart(set_up, device, tuned):
-        yield partial(seconds, set_up(), device)
+    def subprocess_timer(setup, device, tuned):
+        yield partial(seconds, setup(), device)
 
-    monkeypatch.setattr(components, "apart", apart)
+    monkeypatch.setattr(components, "subprocess_timer", subprocess_timer)
 
 
-def test_the_selftest_passes_on_a_sound_gpu(gpu, home, one_process):
+def test_the_selftest_passes_on_a_working_gpu(gpu, home, one_process):
     report = json.loads(gpu("selftest", "--imgsz", 64, "--json").out)
     assert report["machine"]["GPU"].startswith("Simulated GPU (sm_86)")
     assert [(check["check"], check["passed"]) for check in report["checks"]] == [
@@ -216,10 +215,10 @@ def test_the_selftest_passes_on_a_sound_gpu(gpu, home, one_process):
 
 
 def test_the_selftest_fails_on_a_gpu_that_computes_wrongly(gpu, card, monkeypatch):
-    real = card.execute
+    original = card.execute
 
     def execute(op, args, kwargs):
-        out = real(op, args, kwargs)
+        out = original(op, args, kwargs)
         return out * 1.5 if op is torch.ops.aten.silu_backward.default else out
 
     monkeypatch.setattr(card, "execute", execute)

@@ -17,23 +17,42 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
 _NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-_WAITING = {"_local_scalar_dense", "is_nonzero", "equal", "nonzero", "masked_select", "nms"}
-_WAITING |= {"_unique2"}
+_SYNCHRONIZING = {
+    "_local_scalar_dense",
+    "is_nonzero",
+    "equal",
+    "nonzero",
+    "masked_select",
+    "nms",
+    "_unique2",
+}
 _INDEXING = {"index", "index_put_", "index_put", "_index_put_impl_"}
 # A GPU adds these up in float32, and rounds once.
-_WIDENED = {"convolution", "convolution_backward", "mm", "addmm", "bmm"}
-_WIDENED |= {"native_batch_norm", "native_batch_norm_backward"}
+_FLOAT32_ACCUMULATION = {
+    "convolution",
+    "convolution_backward",
+    "mm",
+    "addmm",
+    "bmm",
+    "native_batch_norm",
+    "native_batch_norm_backward",
+}
 
 
 class OnCard(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
-    def __new__(cls, held):
+    def __new__(cls, cpu_tensor):
         self = torch.Tensor._make_wrapper_subclass(
-            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=CUDA
+            cls,
+            cpu_tensor.shape,
+            cpu_tensor.stride(),
+            cpu_tensor.storage_offset(),
+            dtype=cpu_tensor.dtype,
+            device=CUDA,
         )
-        self.held = held
+        self.cpu_tensor = cpu_tensor
         return self
 
     @classmethod
@@ -42,7 +61,7 @@ class OnCard(torch.Tensor):
 
     def __deepcopy__(self, memo):
         copy = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
-        vars(copy).update(vars(self) | {"held": copy.held})
+        vars(copy).update(vars(self) | {"cpu_tensor": copy.cpu_tensor})
         return copy
 
     def tolist(self):
@@ -67,7 +86,9 @@ class Card(TorchDispatchMode):
         self.capturing = None  # the graph that is being recorded
         self.generator_stuck = False
         self.random_state = torch.Generator().manual_seed(0).get_state()
-        self._live, self._pinned, self._in_transit = set(), weakref.WeakSet(), []
+        self._live = set()  # addresses of the storages that count as used
+        self._pinned = weakref.WeakSet()
+        self._pending_copies = []  # asynchronous copies to the host
 
     @property
     def free(self):
@@ -91,16 +112,16 @@ class Card(TorchDispatchMode):
             self.capturing.invalidated = True
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         with _disable_current_modes():
-            for copy, values in self._in_transit:
+            for copy, values in self._pending_copies:
                 copy.untyped_storage().copy_(values.untyped_storage())
-        self._in_transit.clear()
+        self._pending_copies.clear()
 
     def check_alive(self):
         if self.lost:
             raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
 
     def execute(self, op, args, kwargs):
-        """Run an operation on plain tensors, with a GPU's rounding and its own generator."""
+        """Run an operation on CPU tensors, with a GPU's rounding and its own generator."""
         if torch.Tag.nondeterministic_seeded not in op.tags:
             return _compute(op, args, kwargs)
         if self.generator_stuck:
@@ -115,32 +136,36 @@ class Card(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), op.overloadpacket.__name__
-        tensors, asked = tensors_in((args, kwargs)), kwargs.get("device")
+        tensors, target_device = tensors_in((args, kwargs)), kwargs.get("device")
         on_card = [tensor for tensor in tensors if isinstance(tensor, OnCard)]
         on_host = [tensor for tensor in tensors if not isinstance(tensor, OnCard)]
-        to_card = bool(on_card) if asked is None else torch.device(asked).type == "cuda"
+        to_card = (
+            bool(on_card) if target_device is None else torch.device(target_device).type == "cuda"
+        )
         if not on_card and not to_card:
             return op(*args, **kwargs)
         self.check_alive()
         if _is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
-        asynchronous = self._note_waits(name, args, kwargs, on_card, on_host, to_card)
+        asynchronous = self._count_waits(name, args, kwargs, on_card, on_host, to_card)
 
-        if asked is not None:
+        if target_device is not None:
             kwargs["device"] = CPU
         kwargs.pop("pin_memory", None)
-        plain = tree_map_only(OnCard, lambda tensor: tensor.held, (args, kwargs))
+        cpu_arguments = tree_map_only(OnCard, lambda tensor: tensor.cpu_tensor, (args, kwargs))
         if self.capturing and not op.is_view:
-            out = self.capturing.record(op, *plain, on_host)
+            out = self.capturing.record(op, *cpu_arguments, on_host)
         else:
-            out = self.execute(op, *plain)
+            out = self.execute(op, *cpu_arguments)
             if not op.is_view and name not in _NO_KERNEL:
                 self.launches[name] += 1
         if asynchronous and not to_card:
             return self._send_to_host(out)
 
-        given = {id(tensor.held): tensor for tensor in on_card} | {id(x): x for x in on_host}
+        # An in-place operation must return the same object that it was given.
+        given = {id(tensor.cpu_tensor): tensor for tensor in on_card}
+        given |= {id(tensor): tensor for tensor in on_host}
 
         def wrapped(tensor):
             if id(tensor) in given and not op.is_view:
@@ -149,7 +174,7 @@ class Card(TorchDispatchMode):
 
         return tree_map_only(torch.Tensor, wrapped, out)
 
-    def _note_waits(self, name, args, kwargs, on_card, on_host, to_card):
+    def _count_waits(self, name, args, kwargs, on_card, on_host, to_card):
         """Returns whether this is an asynchronous copy between the host and the card."""
         is_copy = (name == "copy_" and on_host) or (name == "_to_copy" and to_card != bool(on_card))
         if is_copy:
@@ -164,7 +189,7 @@ class Card(TorchDispatchMode):
                 self._wait(name)
         elif on_card and "device" not in kwargs and any(x.dim() and x.numel() for x in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
-        elif name in _WAITING:
+        elif name in _SYNCHRONIZING:
             self._wait(name)
         return False
 
@@ -177,7 +202,7 @@ class Card(TorchDispatchMode):
     def _send_to_host(self, values):
         copy = self.pin(torch.empty_like(values))
         copy.untyped_storage().fill_(0xFF)  # NaN, until it arrives
-        self._in_transit.append((copy, values))
+        self._pending_copies.append((copy, values))
         return copy
 
     def _allocate(self, tensor):
@@ -200,11 +225,11 @@ def _is_composite(op):
 
 def _compute(op, args, kwargs):
     name = op.overloadpacket.__name__
-    if name in _WIDENED and args[0].dtype == torch.float16:
-        wide = tree_map_only(torch.Tensor, torch.Tensor.float, args)
+    if name in _FLOAT32_ACCUMULATION and args[0].dtype == torch.float16:
+        float32_args = tree_map_only(torch.Tensor, torch.Tensor.float, args)
         if "norm" not in name:
-            return tree_map_only(torch.Tensor, torch.Tensor.half, op(*wide, **kwargs))
-        out, *statistics = _compute(op, wide, kwargs)
+            return tree_map_only(torch.Tensor, torch.Tensor.half, op(*float32_args, **kwargs))
+        out, *statistics = _compute(op, float32_args, kwargs)
         return out.half(), *statistics
     if name.startswith("native_batch_norm") and not args[0].is_contiguous():
         # The CPU's channels-last kernel is inaccurate.

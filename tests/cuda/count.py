@@ -1,4 +1,4 @@
-"""What rows take on the simulated GPU: `python -m tests.cuda.count memory|launches RECIPE...`.
+"""Counts on the simulated GPU: `python -m tests.cuda.count memory|launches RECIPE...`.
 
 It uses the recipes' datasets in the workspace, and each distinct network once.
 """
@@ -25,10 +25,8 @@ def memory(trainer, card):
     draws = trainer.stepper.examples[0]
     draws.tiles[0] = np.bincount(trainer.train.images.split.image).argmax()
     peaks = {}
-    for part, work in {
-        "step": lambda: trainer.stepper.step(draws),
-        "val": trainer.validate,
-    }.items():
+    parts = {"step": lambda: trainer.stepper.step(draws), "val": trainer.validate}
+    for part, work in parts.items():
         card.peak = card.used
         work()
         peaks[part] = round(card.peak / 1e9, 2)
@@ -36,12 +34,13 @@ def memory(trainer, card):
 
 
 def launches(trainer, card):
-    """For each of four batches after the warm-up, of which the last updates the weights."""
+    """Kernel launches and syncs for four batches after warmup. The last steps the optimizer."""
     counts, batch = {}, trainer.settings.batch
-    draws = draw_epoch(trainer.settings, trainer.images, seed=0, epoch=3)
+    draws = draw_epoch(trainer.settings, trainer.num_images, seed=0, epoch=3)
     for where in ("resident", "on the host"):
         trainer.stepper.capture(steps_left=0)
-        trainer.learner.steps, log = trainer.schedule.warmup_steps + 1, LossLog(CUDA)
+        trainer.learner.steps = trainer.schedule.warmup_steps + 1
+        log = LossLog(CUDA)
         for start in range(0, 4 * batch, batch):
             card.launches.clear()
             card.waits.clear()
@@ -57,11 +56,13 @@ def main(count, *names):
         dataset = open_dataset(workspace(), recipe.dataset)
         for row in recipe.rows:
             spec = specify(recipe.design(row), data="", seed=0)
-            if (key := (spec.model, spec.settings.imgsz, spec.settings.batch)) in seen:
+            imgsz = spec.settings.imgsz
+            key = (spec.model, imgsz, spec.settings.batch)
+            if key in seen:
                 continue
             seen.add(key)
             splits = dataset.split(dataset.index.train), dataset.split(dataset.index.val).sample(64)
-            images = [scaled_images(it, spec.settings.imgsz, dataset.cache_folder) for it in splits]
+            images = [scaled_images(split, imgsz, dataset.cache_folder) for split in splits]
             with simulated_cuda() as card:
                 measure = {"memory": memory, "launches": launches}[count]
                 print(row, measure(Trainer(spec, *images, CUDA), card), flush=True)

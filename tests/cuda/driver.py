@@ -1,4 +1,4 @@
-"""What makes torch believe in the simulated GPU. It needs Linux and a CUDA build of torch."""
+"""The patches that give torch the simulated GPU. It needs Linux and a CUDA build of torch."""
 
 import ctypes
 import sys
@@ -19,7 +19,7 @@ CAN_SIMULATE = sys.platform == "linux" and torch.version.cuda and not torch.cuda
 
 @contextmanager
 def simulated_cuda(total=12e9):
-    """A GPU of so many bytes. `torch.compile` cannot run on it, and gives its function back."""
+    """A GPU with `total` bytes. `torch.compile` cannot run on it, so compiling is a no-op."""
     card = Card(total)
     with (
         no_driver(_stubs(card)),
@@ -34,9 +34,9 @@ def simulated_cuda(total=12e9):
 
 @contextmanager
 def no_driver(stubs):
-    """Put these functions, and a few that always hold, in place of `torch.cuda`'s."""
+    """Replace `torch.cuda`'s functions with `stubs`, and with a few that every caller needs."""
     torch._C._ensureCUDADeviceGuardSet()
-    always = {
+    common_stubs = {
         "init": lambda: None,
         "_lazy_init": lambda: None,
         "is_available": lambda: True,
@@ -47,7 +47,7 @@ def no_driver(stubs):
         "is_current_stream_capturing": lambda: False,
     }
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(torch.cuda, **always | stubs))
+        stack.enter_context(patch.multiple(torch.cuda, **common_stubs | stubs))
         stack.enter_context(patch("torch.accelerator.current_accelerator", lambda *_, **__: None))
         stack.enter_context(patch("torch.__future__._overwrite_module_params_on_conversion", True))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -120,7 +120,7 @@ class _Literals(TorchFunctionMode):
 
 @contextmanager
 def _context_claimed():
-    """`backward()` asks the driver whether the GPU has a context. Have the answer be yes.
+    """`backward()` asks the driver whether the GPU has a context. Make the answer yes.
 
     It is the fifth virtual method of torch's CUDA hooks: see AcceleratorHooksInterface.h.
     """
@@ -130,8 +130,8 @@ def _context_claimed():
     hooks = get_hooks()
     real_table, header = hooks[0], 2 * 8
     table = (ctypes.c_void_p * 96).from_buffer_copy(ctypes.string_at(real_table - header, 96 * 8))
-    yes = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int8)(lambda *_: True)
-    table[2 + 4] = ctypes.cast(yes, ctypes.c_void_p)
+    always_true = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int8)(lambda *_: True)
+    table[2 + 4] = ctypes.cast(always_true, ctypes.c_void_p)
     hooks[0] = ctypes.addressof(table) + header
     try:
         yield

@@ -29,21 +29,24 @@ class Graph:
         self._blocks = []  # weak references to storages
         self._block_at = {}  # by the storage's address
         self._last_use = {}
-        self._made, self._before = [], {}  # blocks that the capture allocated, and that it changed
+        self._allocated = []  # blocks that the capture allocated
+        self._original_contents = {}  # of the blocks that the capture changed
 
     @contextmanager
     def capture(self, stream):
         """As `torch.cuda.graph`, down to what a broken capture leaves behind."""
         card = self.card
         card.synchronize()
-        outer_stream, card.stream, card.capturing = card.stream, stream, self
+        outer_stream = card.stream
+        card.stream, card.capturing = stream, self
         used, peak, random_state = card.used, card.peak, card.random_state
         card.peak, card.generator_stuck = used, False
         try:
             yield
         finally:
             card.capturing, card.random_state = None, random_state
-            pool, card.peak = card.peak - card.used, max(peak, card.peak)
+            pool = card.peak - card.used
+            card.peak = max(peak, card.peak)
             self._undo()
             if self.invalidated:
                 card.generator_stuck = True
@@ -60,8 +63,8 @@ class Graph:
         )
         for tensor in _written_by(op, args, kwargs):
             block = self._address(tensor).block
-            if block not in self._before and block not in self._made:
-                self._before[block] = tensor.untyped_storage().clone()
+            if block not in self._original_contents and block not in self._allocated:
+                self._original_contents[block] = tensor.untyped_storage().clone()
         out = self.card.execute(op, args, kwargs)
         read = {tensor.untyped_storage()._cdata for tensor in tensors_in((args, kwargs))}
         outputs = {
@@ -69,7 +72,7 @@ class Graph:
             for position, tensor in enumerate(tensors_in(out))
             if tensor.untyped_storage()._cdata not in read
         }
-        self._made += outputs.values()
+        self._allocated += outputs.values()
         self._calls.append((op, inputs, outputs))
         return out
 
@@ -89,17 +92,22 @@ class Graph:
             for step, (op, inputs, outputs) in enumerate(self._calls):
                 out = tensors_in(self.card.execute(op, *tree_map_only(Address, tensor_at, inputs)))
                 for position, block in outputs.items():
-                    storage, held = out[position].untyped_storage(), self._blocks[block]()
-                    if held is None:
+                    storage, live_storage = out[position].untyped_storage(), self._blocks[block]()
+                    if live_storage is None:
                         temporary[block] = storage
                     else:
-                        held.copy_(storage)
-                temporary = {b: kept for b, kept in temporary.items() if self._last_use[b] > step}
+                        live_storage.copy_(storage)
+                temporary = {
+                    block: storage
+                    for block, storage in temporary.items()
+                    if self._last_use[block] > step
+                }
 
     def _address(self, tensor):
         storage = tensor.untyped_storage()
         block = self._block_at.get(storage._cdata)
-        block = self._new_block(storage) if block is None else block
+        if block is None:
+            block = self._new_block(storage)
         self._last_use[block] = len(self._calls)
         geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
         return Address(block, tensor.dtype, geometry)
@@ -112,16 +120,16 @@ class Graph:
 
     def _undo(self):
         with _disable_current_modes():
-            for block, before in self._before.items():
-                self._blocks[block]().copy_(before)
-            for block in self._made:
+            for block, contents in self._original_contents.items():
+                self._blocks[block]().copy_(contents)
+            for block in self._allocated:
                 if (storage := self._blocks[block]()) is not None:
                     storage.fill_(0xFF)  # NaN, until the first replay
-        self._before.clear()
+        self._original_contents.clear()
 
 
 def _written_by(op, args, kwargs):
-    if op.overloadpacket.__name__ == "native_batch_norm":  # its schema does not own up
+    if op.overloadpacket.__name__ == "native_batch_norm":  # its schema hides these writes
         return tensors_in(args[3:5])
     given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False))
     written = [argument.name for argument in op._schema.arguments if argument.is_write]

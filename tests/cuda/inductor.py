@@ -2,8 +2,8 @@
 
     python -m tests.cuda.inductor resident|streamed|loss CAPABILITY [KEY=VALUE...]
 
-Dynamo, AOTAutograd and inductor run on tensors with no data, shaped as for all of VisDrone. The
-first two parts are augmentation. The kernels are built and never launched.
+Dynamo, AOTAutograd and inductor run on tensors with no data, shaped as for all of VisDrone.
+`resident` and `streamed` are augmentation. The kernels are built and never launched.
 It prints JSON, and needs a process of its own.
 """
 
@@ -71,7 +71,7 @@ def loss_call(spec):
 
 
 def generate(make_call, spec, capability):
-    """The modules that inductor writes, and the bytes that it reckons their kernels move."""
+    """The modules that inductor writes, and the bytes that it estimates their kernels move."""
     modules, traffic = [], []
 
     def keep(graph):
@@ -80,7 +80,7 @@ def generate(make_call, spec, capability):
         return SimpleNamespace(call=None, key="", __file__=__file__, runner=None)
 
     class GeneratedError(BaseException):
-        """There is nothing to run."""
+        """Stops `torch.compile` once the code is generated, since it cannot be run."""
 
     def backend(graph, inputs):
         compile_fx.compile_fx(graph, inputs, config_patches=options)
@@ -140,9 +140,8 @@ def build(module, capability):
         for number, (name, source) in enumerate(kernels):
             signature = literal_eval(re.search(r"'signature': (\{.*?\})", source)[1])
             bare = re.sub(r"@triton_heuristics\..*?\n\)\n(?=@triton\.jit)", "", source, flags=re.S)
-            file = Path(
-                folder, f"kernel{number}.py"
-            )  # Triton reads a kernel's source from its file
+            # Triton reads a kernel's source from its file.
+            file = Path(folder, f"kernel{number}.py")
             file.write_text(bare.replace("triton_helpers.set_driver_to_gpu()", ""))
             blocks = {key: 32 for key, kind in signature.items() if kind == "constexpr"}
             kernel = ASTSource(runpy.run_path(str(file))[name], signature, blocks)

@@ -23,7 +23,7 @@ def counter(calls=0):
         calls += 1
     return count
 class Block(nn.Module):
-    def __init__(self, width):
+    def __init__(self, channels):
         super().__init__()
         self.calls, self.log, self.count, self.on_cpu = 0, [], counter(), torch.zeros(())
         self.register_buffer("level", torch.ones(()))
@@ -34,14 +34,15 @@ class Block(nn.Module):
 
 
 def small_trainer(smoke, *changes, images=8, **options):
-    """Two batches to an epoch, by default. What it reports is kept in `.said`."""
-    spec, said = design("imgsz=64", "batch=4", "nominal_batch=4", *changes), []
+    """Two batches to an epoch, by default. What it reports is kept in `.messages`."""
+    spec = design("imgsz=64", "batch=4", "nominal_batch=4", *changes)
+    messages = []
     train, val = (
         scaled_images(smoke.split(name).sample(count), spec.settings.imgsz, smoke.cache_folder)
         for name, count in (("train", images), ("val", 4))
     )
-    trainer = Trainer(spec, train, val, CUDA, report=said.append, **options)
-    trainer.said = said
+    trainer = Trainer(spec, train, val, CUDA, report=messages.append, **options)
+    trainer.messages = messages
     trainer.learner._scaler._init_scale = 8.0  # or else the first ten updates are skipped
     if isinstance(trainer.learner.detector, YoloDetector):
         for branch in trainer.learner.detector.network.head.cv2:  # small boxes, which get weight
@@ -50,7 +51,7 @@ def small_trainer(smoke, *changes, images=8, **options):
 
 
 def padded_targets(detector, labels, images, rows=1024):
-    """As a graph has them."""
+    """A batch's targets, padded to `rows` as a CUDA graph's are."""
     count, _, height, width = images.shape
     padding = detector.padding(rows, count, height, width)
     static = StaticTensors(padding, images.device)
@@ -65,6 +66,6 @@ def attention(folder, forward):
 
 def assert_same_state(first, second):
     """Bit for bit: the weights, their EMA, the statistics and the optimizer's state."""
-    one, other = first.snapshot(), second.snapshot()
-    torch.testing.assert_close(one.tensors, other.tensors, atol=0, rtol=0)
-    assert one.notes["updates"] == other.notes["updates"] > 0
+    first_state, second_state = first.snapshot(), second.snapshot()
+    torch.testing.assert_close(first_state.tensors, second_state.tensors, atol=0, rtol=0)
+    assert first_state.notes["updates"] == second_state.notes["updates"] > 0

@@ -32,20 +32,20 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("mend", FAULTS)
-def test_a_gpu_that_cannot_be_used_is_named_with_its_mend(mend, card, capsys):
+@pytest.mark.parametrize("advice", FAULTS)
+def test_a_gpu_that_cannot_be_used_is_reported_with_advice(advice, card, capsys):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         patch.setattr(choose.shutil, "which", lambda name: "/usr/bin/nvidia-smi")
-        for target, value in FAULTS[mend].items():
+        for target, value in FAULTS[advice].items():
             patch.setattr(target, value)
         assert [worker.device for worker in workers_for(["auto", "auto"], 1, "auto")] == ["cpu"] * 2
-        said = capsys.readouterr().err
+        stderr = capsys.readouterr().err
         with pytest.raises(InputError, match="--device 0") as refusal:
             pick_device("0")
-    assert said.count("Using the CPU, although this machine has an NVIDIA GPU") == 1
-    assert mend in said
-    assert mend in str(refusal.value)
+    assert stderr.count("Using the CPU, although this machine has an NVIDIA GPU") == 1
+    assert advice in stderr
+    assert advice in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_which_builds_serve_which_gpus(builds, capability, usable, monkeypatch):
 
 
 @pytest.mark.parametrize(("system", "machine"), [("darwin", "arm64"), ("linux", "x86_64")])
-def test_without_an_nvidia_gpu_only_apple_silicon_is_remarked_on(
+def test_without_an_nvidia_gpu_only_apple_silicon_gets_a_warning(
     system, machine, monkeypatch, capsys
 ):
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
@@ -72,8 +72,11 @@ def test_without_an_nvidia_gpu_only_apple_silicon_is_remarked_on(
     monkeypatch.setattr(choose, "sys", type("sys", (), {"platform": system}))
     monkeypatch.setattr(choose.platform, "machine", lambda: machine)
     assert pick_device("auto") == CPU
-    said = capsys.readouterr().err
-    assert "Apple's GPU" in said if system == "darwin" else said == ""
+    stderr = capsys.readouterr().err
+    if system == "darwin":
+        assert "Apple's GPU" in stderr
+    else:
+        assert stderr == ""
 
 
 def test_workers_know_how_many_share_their_gpu(card):

@@ -19,20 +19,18 @@ from tests.support import design, enlivened
 VISDRONE = Schedule(design().settings, steps_per_epoch=405)
 
 
-def trainer(smoke, *changes):
+def make_trainer(smoke, *changes):
     spec = design("imgsz=64", "batch=4", *changes)
     splits = (smoke.split(name).sample(10) for name in ("train", "val"))
-    return Trainer(spec, *(scaled_images(one, 64, smoke.cache_folder) for one in splits), CPU)
+    return Trainer(spec, *(scaled_images(split, 64, smoke.cache_folder) for split in splits), CPU)
 
 
-def test_warm_up_starts_from_the_recipes_values_and_lasts_three_epochs():
+def test_warmup_starts_from_the_recipes_values_and_lasts_three_epochs():
     assert VISDRONE.at(0) == (0, 0.1, 0.8, 1)
-    third = 0.01 * (1 - 0.99 / 300)
-    assert VISDRONE.at(405) == pytest.approx(
-        (third / 3, 0.1 + (third - 0.1) / 3, 0.8 + 0.137 / 3, 2)
-    )
-    rate = 0.01 * (1 - 0.99 * 3 / 300)
-    assert VISDRONE.at(1215) == pytest.approx((rate, rate, 0.937, 4))
+    lr = 0.01 * (1 - 0.99 / 300)
+    assert VISDRONE.at(405) == pytest.approx((lr / 3, 0.1 + (lr - 0.1) / 3, 0.8 + 0.137 / 3, 2))
+    lr = 0.01 * (1 - 0.99 * 3 / 300)
+    assert VISDRONE.at(1215) == pytest.approx((lr, lr, 0.937, 4))
 
 
 @pytest.mark.parametrize(("changes", "steps"), [((), 100), (("warmup_epochs=0",), 0)])
@@ -40,15 +38,15 @@ def test_a_small_dataset_still_warms_up_for_100_steps(changes, steps):
     assert Schedule(design(*changes).settings, steps_per_epoch=6).warmup_steps == steps
 
 
-def test_the_rate_falls_linearly_by_epoch_to_a_hundredth():
+def test_the_lr_falls_linearly_by_epoch_to_a_hundredth():
     assert VISDRONE.at(150 * 405).lr == VISDRONE.at(151 * 405 - 1).lr == pytest.approx(0.00505)
     assert VISDRONE.at(300 * 405).lr == pytest.approx(0.0001)
 
 
-def test_the_stepped_rate_falls_tenfold_twice():
+def test_the_stepped_lr_falls_tenfold_twice():
     schedule = Schedule(design("schedule=steps", "epochs=24").settings, 1000)
-    rates = [schedule.at(1000 * epoch).lr for epoch in (15, 16, 21, 22)]
-    assert rates == pytest.approx([0.01, 0.001, 0.001, 0.0001])
+    lrs = [schedule.at(1000 * epoch).lr for epoch in (15, 16, 21, 22)]
+    assert lrs == pytest.approx([0.01, 0.001, 0.001, 0.0001])
 
 
 @pytest.mark.parametrize(("batch", "accumulate"), [(4, 16), (16, 4), (18, 4), (24, 3), (128, 1)])
@@ -62,21 +60,20 @@ def test_only_weights_decay_and_only_biases_warm_up_from_above():
     detector = build_detector(design("neck=bifpn", "attention=se"), 10)
     names = {parameter: name for name, parameter in detector.named_parameters()}
     groups = Learner(detector, VISDRONE, CPU).optimizer.param_groups
-    endings = [
-        {".".join(names[one].split(".")[-2:]) for one in group["params"]} for group in groups
-    ]
+    suffixes = {parameter: ".".join(name.split(".")[-2:]) for parameter, name in names.items()}
+    endings = [{suffixes[parameter] for parameter in group["params"]} for group in groups]
     assert [group["weight_decay"] for group in groups] == [0.0005, 0, 0]
     assert endings[1:] == [{"bn.weight"}, {"bn.bias", "2.bias"}]
     assert "fusion.weights" in endings[0]
 
 
 def test_the_best_epoch_is_the_last_of_greatest_fitness_and_patience_counts_from_it(smoke):
-    run = trainer(smoke, "patience=2")
+    trainer = make_trainer(smoke, "patience=2")
     for number, (ap50, ap) in enumerate([(10, 20), (50, 10), (10, 20), (0, 21)], start=1):
-        run.history.append(Epoch(epoch=number, ap50=ap50, ap=ap))
-    assert (best_of(run.history).epoch, run.finished) == (3, False)
-    run.history.append(Epoch(epoch=5, ap50=0, ap=0))
-    assert run.finished
+        trainer.history.append(Epoch(epoch=number, ap50=ap50, ap=ap))
+    assert (best_of(trainer.history).epoch, trainer.finished) == (3, False)
+    trainer.history.append(Epoch(epoch=5, ap50=0, ap=0))
+    assert trainer.finished
 
 
 @pytest.mark.parametrize(
@@ -88,82 +85,89 @@ def test_the_best_epoch_is_the_last_of_greatest_fitness_and_patience_counts_from
     ids=["yolo", "two-stage"],
 )
 def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
-    whole, first = (trainer(smoke, "epochs=4", "close_mosaic=1", *changes) for _ in range(2))
-    for run in (whole, whole, whole, whole, first, first):
-        run.epoch()
+    uninterrupted, first = (
+        make_trainer(smoke, "epochs=4", "close_mosaic=1", *changes) for _ in range(2)
+    )
+    for _ in range(4):
+        uninterrupted.epoch()
+    for _ in range(2):
+        first.epoch()
     write_tensors(tmp_path / "state", *first.snapshot())
-    second = trainer(smoke, "epochs=4", "close_mosaic=1", *changes)
+    second = make_trainer(smoke, "epochs=4", "close_mosaic=1", *changes)
     second.restore(tmp_path / "state")
     while not second.finished:
         second.epoch()
-    assert second.history == whole.history
-    torch.testing.assert_close(second.learner.tensors(), whole.learner.tensors(), atol=0, rtol=0)
+    assert second.history == uninterrupted.history
+    torch.testing.assert_close(
+        second.learner.tensors(), uninterrupted.learner.tensors(), atol=0, rtol=0
+    )
 
 
 def test_a_checkpoint_with_only_the_first_releases_notes_resumes(smoke, tmp_path):
-    whole, resumed = trainer(smoke), trainer(smoke)
-    whole.epoch()
-    tensors, notes = whole.snapshot()
+    uninterrupted, resumed = make_trainer(smoke), make_trainer(smoke)
+    uninterrupted.epoch()
+    tensors, notes = uninterrupted.snapshot()
     released = ("steps", "updates", "steps_since_update", "scaler", "history", "seconds")
-    environment = whole.environments[0].model_dump(exclude={"step"})
+    environment = uninterrupted.environments[0].model_dump(exclude={"step"})
     old_notes = {key: notes[key] for key in released} | {"environments": [environment]}
     write_tensors(tmp_path / "state", tensors, old_notes)
     resumed.restore(tmp_path / "state")
-    assert resumed.epoch() == whole.epoch()
-    assert [used.step for used in resumed.environments] == [None, "eager"]
+    assert resumed.epoch() == uninterrupted.epoch()
+    assert [environment.step for environment in resumed.environments] == [None, "eager"]
 
 
 def test_a_snapshot_leaves_the_writers_thread_no_parallel_work(smoke):
-    assert all(tensor.is_contiguous() for tensor in trainer(smoke).snapshot().tensors.values())
+    assert all(tensor.is_contiguous() for tensor in make_trainer(smoke).snapshot().tensors.values())
 
 
 def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
-    run = trainer(smoke)
-    run.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
+    trainer = make_trainer(smoke)
+    trainer.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
     with pytest.raises(WorkError, match=r"first layer .* is network.pooling.cv1.bn \(BatchNorm\)"):
-        run.epoch()
+        trainer.epoch()
 
 
-def test_losses_are_float32_in_mixed_precision(smoke):
+def test_losses_are_float32_under_amp(smoke):
     detector, batch = build_detector(design("loss=wiou-v3"), 10), generated_batch(smoke, 64)
     seen = []
-    detector.box_loss.register_forward_hook(lambda _, given, loss: seen.extend([given[0], loss]))
+    detector.box_loss.register_forward_hook(lambda _, inputs, loss: seen.extend([inputs[0], loss]))
     with torch.autocast("cpu", torch.bfloat16):
         assert detector.network.logits(batch.images).box_logits.dtype == torch.bfloat16
         terms = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
-    assert {one.dtype for one in (seen[0].predicted, seen[1], *terms.values())} == {torch.float32}
+    pairs, box_loss = seen
+    tensors = (pairs.predicted, box_loss, *terms.values())
+    assert {tensor.dtype for tensor in tensors} == {torch.float32}
 
 
 @pytest.mark.parametrize(
     "name", ["yolov8", "faster-rcnn", "cascade-rcnn", "retinanet", "centernet"]
 )
 def test_every_detector_handles_images_with_no_objects_and_with_900(name):
-    spec = design(f"detector={name}", "slim=true", *["backbone=resnet18"] * (name != "yolov8"))
+    backbone = [] if name == "yolov8" else ["backbone=resnet18"]
+    spec = design(f"detector={name}", "slim=true", *backbone)
     torch.manual_seed(0)
     learner = Learner(build_detector(spec, 3), Schedule(spec.settings, 10), CPU)
-    corners = np.random.default_rng(0).uniform(0, 115, (900, 2))
-    boxes = np.hstack([corners, corners + 12]).astype(np.float32)
+    top_left = np.random.default_rng(0).uniform(0, 115, (900, 2))
+    boxes = np.hstack([top_left, top_left + 12]).astype(np.float32)
     crowd = Labels(np.ones(900, np.int64), np.arange(900) % 3, boxes)
     images = torch.rand(2, 3, 128, 128)
     for labels in (crowd, Labels(*(column[:0] for column in crowd))):
         assert all(term.isfinite() for term in learner.step(Batch(images, labels)).values())
     assert all(weight.isfinite().all() for weight in learner.detector.parameters())
 
-    found = Predictor(learner.ema, 128, 500, 128**2, 1e-6).on_images(
-        [np.zeros((50, 80, 3), np.uint8)]
-    )
-    assert 0 < len(found[0]) <= 500
-    assert set(found[0][:, 5]) <= {0, 1, 2}
-    assert (found[0][:, :2] + found[0][:, 2:4] <= (80.001, 50.001)).all()
+    predictor = Predictor(learner.ema, 128, 500, 128**2, 1e-6)
+    (detections,) = predictor.on_images([np.zeros((50, 80, 3), np.uint8)])
+    assert 0 < len(detections) <= 500
+    assert set(detections[:, 5]) <= {0, 1, 2}
+    assert (detections[:, :2] + detections[:, 2:4] <= (80.001, 50.001)).all()
 
 
 def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
     detector = build_detector(design(), 10)
     enlivened(detector.network, generated_batch(smoke, 96).images)
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     images = [
-        random.integers(0, 256, (*shape, 3), np.uint8)
-        for shape in [(90, 160), (160, 90), (90, 160)]
+        rng.integers(0, 256, (*shape, 3), np.uint8) for shape in [(90, 160), (160, 90), (90, 160)]
     ]
     predictor = Predictor(detector, 96, 20, batch_pixels=10 * 96**2)
     for together, image in zip(predictor.on_images(images), images, strict=True):
@@ -171,7 +175,7 @@ def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
         np.testing.assert_allclose(together, predictor.on_images([image])[0], atol=0.01)
 
 
-def test_visdrones_validation_canvas_is_ultralytics():
+def test_visdrones_validation_letterbox_matches_ultralytics():
     assert letterbox_sizes(np.array([[1360, 765], [500, 500]]), 640).tolist() == [
         [672, 384],
         [672, 672],

@@ -14,7 +14,7 @@ from tests.oracle import stock_network
 from tests.support import design
 
 
-def started(init, home, *changes, classes=10):
+def load_pretrained(init, home, *changes, classes=10):
     spec = design(f"init={init}", *changes)
     network = build_detector(spec, classes).network
     return network, pretrained.load_weights(network, pretrained.starting_weights(home, spec))
@@ -22,26 +22,26 @@ def started(init, home, *changes, classes=10):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    """As stock's trainer saves one: the whole model, pickled, in half precision."""
+    """The path and state dict of a model as ultralytics saves it: pickled whole, in float16."""
     path, stock = tmp_path_factory.mktemp("stock") / "best.pt", stock_network().half()
     torch.save({"model": None, "ema": stock, "train_args": {"data": Path("x")}}, path)
     return path, from_stock(stock.float().state_dict())
 
 
 def test_a_stock_checkpoint_loads_whole(checkpoint, home):
-    network, share = started(checkpoint[0], home)
+    network, share = load_pretrained(checkpoint[0], home)
     assert share == 1
     torch.testing.assert_close(network.state_dict(), checkpoint[1])
 
 
-def test_a_changed_neck_reports_the_share_that_fitted(checkpoint, home):
-    assert 0.7 < started(checkpoint[0], home, "neck=bifpn")[1] < 0.9
+def test_a_changed_neck_reports_the_share_that_was_loaded(checkpoint, home):
+    assert 0.7 < load_pretrained(checkpoint[0], home, "neck=bifpn")[1] < 0.9
 
 
 def test_stock_weights_are_fetched_by_name_once(checkpoint, home, server, monkeypatch):
     server.files["/yolov8n.pt"] = checkpoint[0].read_bytes()
     monkeypatch.setattr(pretrained, "STOCK_RELEASE", server.url)
-    assert [started("yolov8n.pt", home)[1] for _ in range(2)] == [1, 1]
+    assert [load_pretrained("yolov8n.pt", home)[1] for _ in range(2)] == [1, 1]
     assert len(server.requests) == 1
 
 
@@ -49,7 +49,7 @@ def test_stock_weights_are_fetched_by_name_once(checkpoint, home, server, monkey
 def test_a_resnet_from_a_local_file_gives_timms_features(name, home):
     resnet = timm.create_model("resnet18", zero_init_last=False).eval()
     save_file(resnet.state_dict(), home / "resnet.safetensors")
-    network, share = started(
+    network, share = load_pretrained(
         "resnet.safetensors", home, f"detector={name}", "backbone=resnet18", "slim=true"
     )
     backbone = getattr(network.backbone, "body", network.backbone).eval()
@@ -68,7 +68,7 @@ def test_code_in_a_checkpoint_never_runs(home):
     (home / "bare.pt").write_bytes(pickle.dumps(Touch()))
     for name in ("zipped.pt", "bare.pt"):
         with pytest.raises(InputError, match="init: "):
-            started(name, home)
+            load_pretrained(name, home)
     assert not (home / "touched").exists()
 
 

@@ -1,4 +1,4 @@
-"""Faults put into runs on the simulated GPU, and how its memory is shared out."""
+"""Faults injected into runs on the simulated GPU, and how its memory is budgeted."""
 
 import numpy as np
 import pytest
@@ -27,9 +27,9 @@ def overflow_switch(trainer):
     switch = torch.zeros((), device=trainer.device)
 
     def hook(layer, inputs, output):
-        return (
-            output * (1 + switch * 1e4) * (1 + switch * 1e4) if output.dtype == torch.half else None
-        )
+        if output.dtype != torch.half:
+            return output
+        return output * (1 + switch * 1e4) * (1 + switch * 1e4)
 
     convolutions = [m for m in trainer.learner.detector.modules() if type(m) is torch.nn.Conv2d]
     convolutions[5].register_forward_hook(hook)
@@ -50,25 +50,25 @@ def test_an_overflow_redoes_its_epoch_in_float32_from_the_checkpoint(changes, ca
         expected.recoverer.begin_epoch = lambda amp=amp: setattr(expected.learner, "amp", amp)
         expected.epoch()
     assert causes(run) == [(2, "overflow")]
-    assert [used.precision for used in run.environments] == ["mixed", "float32"]
+    assert [environment.precision for environment in run.environments] == ["mixed", "float32"]
     assert run.stepper.kind == ("eager" if changes else "graph")
     assert_same_state(run, expected)
 
 
-def test_float16_is_given_up_after_three_epochs_in_a_row_even_across_a_resume(
+def test_amp_stays_off_after_three_epochs_in_a_row_even_across_a_resume(
     card, gpu_trainer, tmp_path
 ):
     run = gpu_trainer(step="eager")
     overflow_switch(run).fill_(1)
     for _ in range(3):
         run.epoch()
-    assert "the rest of the run is in float32" in " ".join(run.said)
+    assert "the rest of the run is in float32" in " ".join(run.messages)
     write_tensors(tmp_path / "state", *run.snapshot())
     resumed = gpu_trainer()
     resumed.restore(tmp_path / "state")
     resumed.epoch()
     assert causes(resumed) == [(1, "overflow"), (2, "overflow"), (3, "overflow")]
-    assert resumed.said == ["Training on Simulated GPU (float32, CUDA graph)."]
+    assert resumed.messages == ["Training on Simulated GPU (float32, CUDA graph)."]
 
 
 def test_an_overflow_at_the_very_start_does_not_cost_the_run_its_graph(card, gpu_trainer):
@@ -89,7 +89,7 @@ def test_gradients_that_overflow_at_every_scale_count_as_an_overflow(card, gpu_t
     assert causes(run) == [(1, "overflow")]
 
 
-def test_a_loss_that_float32_does_not_mend_fails_after_three_tries_and_names_its_layer(
+def test_a_loss_that_is_nan_in_float32_too_fails_after_three_tries_and_names_its_layer(
     card, gpu_trainer
 ):
     run = gpu_trainer()
@@ -119,13 +119,13 @@ def test_a_replay_that_fails_in_mid_epoch_is_redone_eagerly(card, gpu_trainer, m
     run.epoch(after_step=lambda: monkeypatch.setattr(Graph, "replay", refuse))
     expected.epoch()
     assert causes(run) == [(1, "graph")]
-    assert [used.step for used in run.environments] == ["eager"]
+    assert [environment.step for environment in run.environments] == ["eager"]
     assert_same_state(run, expected)
 
 
 def test_out_of_memory_gives_up_the_images_then_the_graph_and_never_the_batch(card, gpu_trainer):
     # The short last batch is eager, so it needs memory beside the graph's.
-    run, expected = (gpu_trainer("imgsz=160", images=7, step=s) for s in ("graph", "eager"))
+    run, expected = (gpu_trainer("imgsz=160", images=7, step=step) for step in ("graph", "eager"))
     expected.epoch()
     run.stepper.capture(steps_left=0)
     card.taken_by_others = card.free - 0.3 * 4 * run.memory_need.per_image
@@ -140,13 +140,14 @@ def test_out_of_memory_gives_up_the_images_then_the_graph_and_never_the_batch(ca
         run.epoch()
 
 
-def limit_validation(monkeypatch, images):
-    real = Predictor._detect
+def limit_validation(monkeypatch, max_batch):
+    """Run out of memory on a validation batch of more than `max_batch()` images."""
+    real_detect = Predictor._detect
 
     def detect(predictor, canvases):
-        if len(canvases) > images():
+        if len(canvases) > max_batch():
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return real(predictor, canvases)
+        return real_detect(predictor, canvases)
 
     monkeypatch.setattr(Predictor, "_detect", detect)
 
@@ -158,10 +159,10 @@ def test_validation_that_runs_out_of_memory_takes_fewer_images_and_finds_the_sam
     expected = run.predict(run.best, 10)
     limit_validation(monkeypatch, lambda: 1)
     for _ in range(2):
-        found = run.predict(run.best, 10)
+        detections = run.predict(run.best, 10)
     assert [record.cause for record in run.recoverer.records] == ["memory"]
-    assert len(found) == 40
-    assert found.boxes == pytest.approx(expected.boxes, abs=0.01)
+    assert len(detections) == 40
+    assert detections.boxes == pytest.approx(expected.boxes, abs=0.01)
 
 
 def test_validation_takes_the_graphs_memory_if_one_image_does_not_fit(
@@ -185,14 +186,18 @@ def test_validation_takes_the_graphs_memory_if_one_image_does_not_fit(
 def test_images_are_resident_only_beside_all_that_training_needs(
     card_gb, others_gb, workers, resident, step, card, gpu_trainer, monkeypatch
 ):
+    uploads = []
     # The sizes of the baseline on VisDrone.
     monkeypatch.setattr(residency, "_bytes_per_image", lambda stepper: 1.9e9 / 4)
-    monkeypatch.setattr("repro.augment.pixels.Pixels.upload", lambda it: uploads.append(it.nbytes))
+    monkeypatch.setattr(
+        "repro.augment.pixels.Pixels.upload", lambda pixels: uploads.append(pixels.nbytes)
+    )
     sizes = {8: 5.24e9, 4: 0.38e9}
     monkeypatch.setattr(
-        "repro.augment.pixels.Pixels.nbytes", property(lambda it: sizes[len(it.images.split)])
+        "repro.augment.pixels.Pixels.nbytes",
+        property(lambda pixels: sizes[len(pixels.images.split)]),
     )
-    card.total, card.taken_by_others, uploads = card_gb * 1e9, others_gb * 1e9, []
+    card.total, card.taken_by_others = card_gb * 1e9, others_gb * 1e9
     run = gpu_trainer(step="graph", workers_on_device=workers)
     assert (5.24e9 in uploads, 0.38e9 in uploads, run.stepper.choice) == (resident, True, step)
 
@@ -231,7 +236,7 @@ def test_matching_anchors_to_900_boxes_takes_little_more_than_their_ious(name, c
         detector.loss(images, detector.targets(Labels(zeros, zeros, xyxy), images))
         peaks.append(card.peak)
     anchors = (3 * 104**2 if name == "faster-rcnn" else 9 * 52**2) * 4 / 3
-    assert peaks[1] - peaks[0] < 3 * (4 * 900 * anchors)  # in one piece, it is nine times
+    assert peaks[1] - peaks[0] < 3 * (4 * 900 * anchors)  # unchunked, it is nine times
 
 
 def test_the_validation_batch_follows_the_training_batch():

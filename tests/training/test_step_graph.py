@@ -1,6 +1,7 @@
 """The captured step, on the simulated GPU, and as much of compiling as a CPU can show."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -30,25 +31,28 @@ FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=h
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
 def test_padding_changes_no_loss_gradient_or_state(name, smoke):
-    batch, outcomes = generated_batch(smoke, 160), []
+    batch, results = generated_batch(smoke, 160), []
     for pad in (False, True):
         torch.manual_seed(0)
         detector = build_detector(design(f"loss={name}"), 10, steps=30)
-        make = partial(padded_targets, detector, rows=2048) if pad else detector.targets
-        targets = make(batch.labels, batch.images)
+        if pad:
+            targets = padded_targets(detector, batch.labels, batch.images, rows=2048)
+        else:
+            targets = detector.targets(batch.labels, batch.images)
         logits = detector.network.logits(batch.images)
         terms = detector.loss_of(logits, targets, (160, 160))
         gradients = torch.autograd.grad(total_loss(terms), logits)
-        outcomes.append((terms, gradients, getattr(detector.box_loss, "mean", None)))
-    assert outcomes[0][0]["box"] > 0.01
-    torch.testing.assert_close(*outcomes)
+        results.append((terms, gradients, getattr(detector.box_loss, "mean", None)))
+    assert results[0][0]["box"] > 0.01
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("changes", [(), FULL], ids=["baseline", "full-p2head"])
 def test_real_batches_fit_the_capacity_and_their_padding_shares_no_anchor(changes, crowded):
     spec = design(*changes)
     detector, augmenter = build_detector(spec, 10), Augmenter(Pixels(crowded(640), CPU))
-    capacity, pairs = choose_capacity(detector, augmenter, spec.settings), []
+    capacity = choose_capacity(detector, augmenter, spec.settings)
+    pairs = []
     for epoch in range(0, 290, 7):
         draws = draw_epoch(spec.settings, 96, seed=100, epoch=epoch)
         for start in range(0, 96, 16):
@@ -69,22 +73,22 @@ def test_the_step_traces_as_one_graph_for_any_labels_and_computes_the_same(smoke
     traced = torch.compile(autocast_loss, backend=backend, fullgraph=True, dynamic=False)
     batch = generated_batch(smoke, 64)
     fewer = batch._replace(labels=type(batch.labels)(*(column[:3] for column in batch.labels)))
-    outcomes = []
+    results = []
     for loss in (autocast_loss, traced):
         torch.manual_seed(0)
         detector = build_detector(design(*FULL, "loss=wiou-v3"), 10, steps=30)
-        for one in (batch, fewer):
-            targets = padded_targets(detector, one.labels, one.images)
-            total_loss(loss(detector, one.images, targets, False)).backward()
+        for images, labels in (batch, fewer):
+            targets = padded_targets(detector, labels, images)
+            total_loss(loss(detector, images, targets, False)).backward()
         gradients = [weight.grad for weight in detector.parameters()]
-        outcomes.append((detector.state_dict(), gradients))
+        results.append((detector.state_dict(), gradients))
     assert len(graphs) == 1
-    torch.testing.assert_close(*outcomes, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
 def test_twenty_replays_give_the_eager_steps_weights(resident, card, gpu_trainer):
-    # Five full batches and a short one to an epoch. Over these 24 steps the rates, the momentum
+    # Five full batches and a short one to an epoch. Over these 24 steps the lr, the momentum
     # and the accumulation all warm up, the loss scale is found, and the mosaic closes.
     changes = ("epochs=4", "close_mosaic=1", "nominal_batch=64", "loss=wiou-v3")
     eager, replayed = (gpu_trainer(*changes, images=22, step=step) for step in ("eager", "graph"))
@@ -110,26 +114,25 @@ def weights_of(trainer):
 
 
 def test_twenty_replays_learn_what_unpadded_eager_steps_learn(card, smoke):
-    # In float32 and at a low rate, since training is otherwise chaotic in one rounding.
+    # In float32 and at a low lr, since training is otherwise chaotic in one rounding.
     changes = ("amp=false", "lr0=0.00001", "warmup_bias_lr=0.00001", "nominal_batch=64")
-    learnt = []
+    weight_changes = []
     for step in ("eager", "graph"):
         trainer = small_trainer(smoke, *changes, images=80, step=step)
         start = weights_of(trainer)
         assert trainer.epoch().losses["box"] > 1
-        learnt.append(weights_of(trainer) - start)
+        weight_changes.append(weights_of(trainer) - start)
     assert trainer.stepper.kind == "graph"
-    assert (learnt[1] - learnt[0]).norm() < 0.01 * learnt[0].norm()
+    assert (weight_changes[1] - weight_changes[0]).norm() < 0.01 * weight_changes[0].norm()
 
 
 def test_a_batch_with_too_many_pairs_takes_the_eager_step(card, gpu_trainer):
     eager, replayed = (gpu_trainer(images=16, step=step) for step in ("eager", "graph"))
     replayed.stepper.capture(steps_left=0)
     draws = draw_epoch(replayed.settings, 16, seed=0, epoch=0)
-    labels = [replayed.stepper.augmenter.labels(draws[n : n + 4]) for n in range(0, 16, 4)]
-    pairs = sorted(
-        len(replayed.learner.detector.host_targets(one, 64, 64).anchor_index) for one in labels
-    )
+    batch_labels = [replayed.stepper.augmenter.labels(draws[n : n + 4]) for n in range(0, 16, 4)]
+    host_targets = replayed.learner.detector.host_targets
+    pairs = sorted(len(host_targets(labels, 64, 64).anchor_index) for labels in batch_labels)
     replayed.stepper.graph.capacity = pairs[1]
     card.launches.clear()
     for trainer in (eager, replayed):
@@ -162,7 +165,7 @@ def test_every_built_in_network_can_be_captured(row, gpu_trainer, monkeypatch):
     changes = [f"{key}={value}" for key, value in YOLO_ROWS[row].model_dump().items()]
     trainer = gpu_trainer(*changes, "batch=2", "loss=inner-mpdiou")
     trainer.stepper.capture(steps_left=0)
-    assert (trainer.stepper.kind, trainer.said) == ("graph", [])
+    assert (trainer.stepper.kind, trainer.messages) == ("graph", [])
 
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
@@ -194,7 +197,7 @@ def test_a_block_may_cache_a_tensor_that_the_short_last_batch_replaces(gpu_train
     run = gpu_trainer(attention(tmp_path, forward), "amp=false", images=6)
     for _ in range(2):
         run.epoch()
-    assert [used.step for used in run.environments] == ["graph"]
+    assert [environment.step for environment in run.environments] == ["graph"]
 
 
 @pytest.mark.parametrize(
@@ -225,21 +228,21 @@ def test_a_block_that_cannot_be_captured_takes_the_eager_step(
     before = trainer.snapshot().tensors
     trainer.stepper.capture(steps_left=0)
     assert (trainer.stepper.kind, trainer.stepper.choice) == ("eager", "eager")
-    assert cause in trainer.said[0]
+    assert cause in trainer.messages[0]
     trainer._snapshot = None
     torch.testing.assert_close(trainer.snapshot().tensors, before, atol=0, rtol=0)
     assert (card.stream, card.sync_debug_mode, card.generator_stuck) == ("default", 0, False)
 
 
-def failing(function, options=None):
+def failing_compiler(function, options=None):
     def call(*arguments):
         raise RuntimeError("no compiler")
 
     return call
 
 
-def altering(change):
-    """A compiler that gets the loss wrong in this way."""
+def compiler_that_wraps_loss(change):
+    """A fake compiler whose loss function is `change(loss, *arguments)`."""
 
     def compile_(function, options=None):
         return function if function is augment_pixels else partial(change, function)
@@ -256,7 +259,7 @@ def lost_gradient(loss, *arguments):
     return terms | {"class": terms["class"].detach()}
 
 
-def statistics_left_alone(loss, detector, *arguments):
+def frozen_statistics(loss, detector, *arguments):
     norm = detector.network.pooling.cv1.bn
     norm.momentum, momentum = 0.0, norm.momentum
     try:
@@ -266,25 +269,24 @@ def statistics_left_alone(loss, detector, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "said"),
+    ("compiler", "cause"),
     [
-        (failing, "no compiler"),
-        *(
-            (altering(fault), "off float32")
-            for fault in (larger_loss, lost_gradient, statistics_left_alone)
-        ),
+        (failing_compiler, "no compiler"),
+        (compiler_that_wraps_loss(larger_loss), "relative error against float32"),
+        (compiler_that_wraps_loss(lost_gradient), "relative error against float32"),
+        (compiler_that_wraps_loss(frozen_statistics), "relative error against float32"),
     ],
     ids=["fails", "loss", "gradient", "statistics"],
 )
 def test_a_compiled_step_that_fails_or_differs_is_dropped_for_the_graph(
-    compiler, said, card, gpu_trainer, monkeypatch
+    compiler, cause, card, gpu_trainer, monkeypatch
 ):
     monkeypatch.setattr(cuda_graph, "compiled", compiler)
     eager, fallen_back = (gpu_trainer(step=step) for step in ("eager", "compiled"))
     for trainer in (eager, fallen_back):
         trainer.epoch()
-    assert said in fallen_back.said[1]
-    assert [used.step for used in fallen_back.environments] == ["graph"]
+    assert cause in fallen_back.messages[1]
+    assert [environment.step for environment in fallen_back.environments] == ["graph"]
     assert_same_state(eager, fallen_back)
 
 
@@ -303,12 +305,14 @@ def rounded_once(loss, *arguments):
 
 
 def test_a_compiled_step_that_only_rounds_differently_is_kept(card, gpu_trainer, monkeypatch):
-    monkeypatch.setattr(cuda_graph, "compiled", altering(rounded_once))
+    monkeypatch.setattr(cuda_graph, "compiled", compiler_that_wraps_loss(rounded_once))
     trainer = gpu_trainer("imgsz=96", step="compiled")
     trainer.epoch()
-    errors, eager_errors = trainer.stepper.checked
+    errors, eager_errors = trainer.stepper.comparison
     assert 0 < errors.gradient != eager_errors.gradient
-    assert trainer.said[-1] == "Training on Simulated GPU (mixed precision, compiled CUDA graph)."
+    assert (
+        trainer.messages[-1] == "Training on Simulated GPU (mixed precision, compiled CUDA graph)."
+    )
 
 
 @pytest.mark.parametrize(("steps_left", "kind"), [(192, "graph"), (300 * 405, "compiled")])
@@ -317,6 +321,18 @@ def test_only_a_long_run_is_compiled(steps_left, kind, card, gpu_trainer, monkey
     stepper = gpu_trainer().stepper
     stepper.capture(steps_left)
     assert stepper.kind == kind
+
+
+@pytest.mark.parametrize("step", ["graph", "compiled"])
+def test_a_chosen_step_times_no_replay_and_chooses_its_capacity_once(
+    step, card, gpu_trainer, monkeypatch
+):
+    timer, choose = Mock(), Mock(wraps=choose_capacity)
+    monkeypatch.setattr(stepper_module, "seconds", timer)
+    monkeypatch.setattr(stepper_module, "choose_capacity", choose)
+    stepper = gpu_trainer(step=step).stepper
+    stepper.capture(steps_left=1000)
+    assert (stepper.kind, timer.call_count, choose.call_count) == (step, 0, 1)
 
 
 def test_without_triton_nothing_is_compiled(card, monkeypatch):

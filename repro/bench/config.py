@@ -1,4 +1,4 @@
-"""What a benchmark runs on."""
+"""The dataset, device and options that a benchmark runs with."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,25 +6,19 @@ from typing import Any
 
 import torch
 
+from repro.bench.choices import NETWORKS
 from repro.data.cache import ScaledImages, scaled_images
 from repro.data.dataset import Dataset
 from repro.data.export import export
 from repro.devices.choose import device_name
 from repro.devices.cuda_graph import can_compile
-from repro.recipes.design import Changes, merge_changes
+from repro.recipes.design import merge_changes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import StepChoice, StepKind
 
-_PROPOSED = {"neck": "bifpn", "node": "c3ghost", "attention": "se", "pooling": "sppf-lska"}
-NETWORKS: dict[str, Changes] = {
-    "baseline": {},
-    "bifpn-c3ghost": {"model": {"neck": "bifpn", "node": "c3ghost"}},
-    "full-p2head": {"model": _PROPOSED | {"p2": "head"}},
-    "yolov8s": {"model": {"scale": "s"}, "settings": {"batch": 4}},
-}
 
-
-def step_of_a_long_run(choice: StepChoice, device: torch.device) -> StepKind:
+def resolve_step(choice: StepChoice, device: torch.device) -> StepKind:
+    """The kind of step that `--step` gives a long run."""
     if device.type == "cpu":
         return "eager"
     if choice == "auto":
@@ -33,7 +27,7 @@ def step_of_a_long_run(choice: StepChoice, device: torch.device) -> StepKind:
 
 
 @dataclass(frozen=True)
-class Setting:
+class BenchConfig:
     home: Path
     scratch: Path
     dataset: Dataset
@@ -43,14 +37,14 @@ class Setting:
     rounds: int
     detections: Path | None = None
     run: str | None = None
-    step: StepKind = "eager"  # ours. Stock compiles if we do.
+    step: StepKind = "eager"  # repro's. Ultralytics gets `compile=True` if this is "compiled".
 
     @property
     def device_name(self) -> str:
         return device_name(self.device)
 
     def spec(self, network: str) -> RunSpec:
-        """So that both sides do the same: stock's assigner, and mosaic to the end."""
+        """A run that does the same work as ultralytics: its assigner, and mosaic to the end."""
         shared = {
             "imgsz": self.imgsz,
             "epochs": self.epochs,
@@ -60,7 +54,7 @@ class Setting:
         return specify(merge_changes(NETWORKS[network], {"settings": shared}), data="", seed=0)
 
     def images(self, imgsz: int | None = None) -> tuple[ScaledImages, ScaledImages]:
-        """Of train and of val."""
+        """The image caches of the train and val splits."""
         dataset = self.dataset
         train, val = (
             scaled_images(dataset.split(name), imgsz or self.imgsz, dataset.cache_folder)
@@ -69,19 +63,20 @@ class Setting:
         return train, val
 
     @property
-    def exported(self) -> Path:
-        """A copy of the data for stock, which rewrites images and leaves files beside them."""
-        if not (folder := self.scratch / "yolo").exists():
+    def yolo_export(self) -> Path:
+        """A copy of the dataset, since ultralytics rewrites images and leaves files beside them."""
+        folder = self.scratch / "yolo"
+        if not folder.exists():
             export(self.dataset, "yolo", folder)
         return folder
 
     def stock_arguments(self, network: str, seed: int = 0) -> dict[str, Any]:
-        """For stock's trainer."""
+        """The arguments of `stock_side.train` and `stock_side.make_step`."""
         spec = self.spec(network)
         return spec.settings.model_dump(include={"epochs", "imgsz", "batch"}) | {
             "model": spec.model.model_dump(),
             "classes": self.dataset.index.classes,
-            "data": str(self.exported / "data.yaml"),
+            "data": str(self.yolo_export / "data.yaml"),
             "project": str(self.scratch / "stock"),
             "device": self.device_name,
             "seed": seed,
