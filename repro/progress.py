@@ -18,14 +18,16 @@ from rich.segment import ControlType
 Item = TypeVar("Item")
 
 # Markup is off, so that names which users typed stay text.
-messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
+stderr_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _CLEAR_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
 
 
 def notice(text: str, style: str | None = None) -> None:
     """Tell the user something, unwrapped so that commands and paths can be copied."""
-    messages.control(_CLEAR_LINE)  # the parent process may have drawn a progress bar on this line
-    messages.print(text, style=style, soft_wrap=True)
+    stderr_console.control(
+        _CLEAR_LINE
+    )  # the parent process may have drawn a progress bar on this line
+    stderr_console.print(text, style=style, soft_wrap=True)
 
 
 def counted(number: int, noun: str) -> str:
@@ -45,7 +47,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86400:.1f} days"
 
 
-def bars(*extra: ProgressColumn) -> Progress:
+def progress_bars(*extra: ProgressColumn) -> Progress:
     """Progress bars with the time left. They vanish when done, and never show in a log file."""
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -53,9 +55,9 @@ def bars(*extra: ProgressColumn) -> Progress:
         TaskProgressColumn(),
         TimeRemainingColumn(),
         *extra,
-        console=messages,
+        console=stderr_console,
         transient=True,
-        disable=not messages.is_interactive,
+        disable=not stderr_console.is_interactive,
         redirect_stdout=False,
         speed_estimate_period=3600,  # long enough to take in the pauses for validation
     )
@@ -63,5 +65,5 @@ def bars(*extra: ProgressColumn) -> Progress:
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     """Iterate with a progress bar."""
-    with bars() as progress:
+    with progress_bars() as progress:
         yield from progress.track(items, total, description=description)

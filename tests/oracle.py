@@ -7,13 +7,13 @@ from repro.augment.draws import draw_epoch
 from repro.augment.pixels import Pixels
 from repro.data.cache import scaled_images
 from repro.models.stock import ultralytics_attribute
-from repro.models.stock_names import from_stock
+from repro.models.stock_names import from_ultralytics
 from tests.support import design
 
 CPU = torch.device("cpu")
 
 
-def stock_network(name="yolov8n.yaml", classes=10):
+def ultralytics_network(name="yolov8n.yaml", classes=10):
     torch.manual_seed(1)
     network = ultralytics_attribute("nn.tasks.DetectionModel")(name, nc=classes, verbose=False)
     network.args = ultralytics_attribute("cfg.get_cfg")()
@@ -21,7 +21,7 @@ def stock_network(name="yolov8n.yaml", classes=10):
 
 
 def copy_weights(reference, ours):
-    ours.load_state_dict(from_stock(reference.state_dict()))
+    ours.load_state_dict(from_ultralytics(reference.state_dict()))
 
 
 def batches(images, settings, count, seed=0):
@@ -31,6 +31,6 @@ def batches(images, settings, count, seed=0):
     return [augmenter.batch(draws[start : start + settings.batch]) for start in starts]
 
 
-def generated_batch(smoke, imgsz, batch=2):
+def smoke_batch(smoke, imgsz, batch=2):
     images = scaled_images(smoke.split("train"), imgsz, smoke.cache_folder)
     return batches(images, design(f"imgsz={imgsz}", f"batch={batch}").settings, 1)[0]

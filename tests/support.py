@@ -43,7 +43,7 @@ def make_detections(images):
     return Detections.from_rows(per_image)
 
 
-def enlivened(network, images):
+def with_trained_statistics(network, images):
     """With weights and norms as after training: fresh ones let the signal die, and hide faults."""
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():

@@ -27,15 +27,15 @@ class Augmenter:
     def __init__(self, pixels: Pixels, layout: torch.memory_format = torch.channels_last) -> None:
         self.pixels, self.layout = pixels, layout
         images, split = pixels.images, pixels.images.split
-        self.size = images.imgsz
+        self.imgsz = images.imgsz
         image = split.image[split.trainable]
         self._gt_starts = offsets_from_ids(image, len(split))
         self._label = split.label[split.trainable]
         # (4, objects), a coordinate at a time: NumPy is slow along an axis of length 4.
-        self._xyxy = (split.clipped[split.trainable] * images.gains[image]).T.copy()
+        self._xyxy = (split.clipped_xyxy[split.trainable] * images.gains[image]).T.copy()
 
     def batch(self, draws: Draws) -> Batch:
-        batch_size, size, device = len(draws), self.size, self.pixels.device
+        batch_size, size, device = len(draws), self.imgsz, self.pixels.device
         if device.type != "cpu":
             return Batch(self._images(draws), self.labels(draws))
         images = torch.empty((batch_size, 3, size, size), memory_format=self.layout)
@@ -46,7 +46,7 @@ class Augmenter:
 
     def labels(self, draws: Draws) -> Labels:
         """The gt boxes after the draws, less those that ultralytics' `box_candidates` drops."""
-        size, tiles = self.size, draws.tiles.ravel()
+        size, tiles = self.imgsz, draws.tiles.ravel()
         gt_per_tile = self._gt_starts[tiles + 1] - self._gt_starts[tiles]
         gt_per_sample = gt_per_tile.reshape(len(draws), -1).sum(axis=1)
         tile, index_in_tile = ragged_indices(gt_per_tile)
@@ -79,7 +79,7 @@ class Augmenter:
 
         The table's shapes are the same with mosaic on and off, so one CUDA graph serves both.
         """
-        batch_size, size = len(draws), self.size
+        batch_size, size = len(draws), self.imgsz
         # The inverse affine map, (samples, 2, size): the canvas x of each output column, and the y
         # of each row. The canvas has a border of one grey pixel, which stands for all beyond it.
         output_xy = np.tile(np.arange(size), (batch_size, 2, 1))
@@ -117,5 +117,5 @@ class Augmenter:
         """(samples, tiles, 2): each tile's top left corner on the canvas."""
         sizes = self.pixels.images.sizes[draws.tiles]
         if draws.tiles.shape[1] == 1:
-            return self.size // 2 + (self.size - sizes) // 2
+            return self.imgsz // 2 + (self.imgsz - sizes) // 2
         return draws.mosaic_centre[:, None] - sizes * _LEFT_AND_ABOVE

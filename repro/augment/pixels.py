@@ -6,7 +6,7 @@ from torch import Tensor
 
 from repro.arrays import Array, offsets_from_counts
 from repro.data.cache import ScaledImages
-from repro.devices.transfer import host_bytes
+from repro.devices.transfer import pinned_buffer
 
 
 class Pixels:
@@ -49,7 +49,7 @@ class Pixels:
 
         widths, heights = (xyxy[:, 2:] - xyxy[:, :2]).T
         starts = self.margin + offsets_from_counts(3 * widths * heights)
-        packed = host_bytes(int(starts[-1]) + self.margin, self.device)
+        packed = pinned_buffer(int(starts[-1]) + self.margin, self.device)
         packed_bytes = packed.numpy()
         for index, (x1, y1, x2, y2), start in zip(indices, xyxy.tolist(), starts, strict=False):
             crop = self._on_host(index)[y1:y2, x1:x2]

@@ -17,7 +17,7 @@ from repro.bench.config import BenchConfig
 from repro.bench.stock_scoring import stock_ap
 from repro.bench.timing import Timing, Work, median_seconds, subprocess_timer
 from repro.data.split import Split
-from repro.detectors.assigner import TOPK, assign, list_candidates
+from repro.detectors.assigner import ALPHA, BETA, TOPK, assign, list_candidates
 from repro.errors import WorkError
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import REG_MAX, YOLOv8, decode_boxes, make_anchors
@@ -104,7 +104,7 @@ def _stock_assigner(config: BenchConfig, network: str) -> Work:
     mask_gt = gt_boxes.sum(2, keepdim=True).gt(0).float()
     anchor_points = make_anchors(config.imgsz, config.imgsz, strides, config.device)[:, :2]
     stock_assigner = ultralytics_attribute("utils.tal.TaskAlignedAssigner")(
-        topk=TOPK, num_classes=scores.shape[2], alpha=0.5, beta=6.0, stride=strides
+        topk=TOPK, num_classes=scores.shape[2], alpha=ALPHA, beta=BETA, stride=strides
     )
     return partial(stock_assigner, scores, boxes, anchor_points, gt_labels, gt_boxes, mask_gt)
 
@@ -160,7 +160,7 @@ def _scoring_inputs(config: BenchConfig) -> tuple[Split, Detections]:
         boxes = split.boxes[rows]
         boxes = boxes + np.tile(boxes[:, 2:], 2) * rng.uniform(-0.3, 0.3, boxes.shape)
         detections = Detections(split.image[rows], boxes, rng.random(len(rows)), split.label[rows])
-    return split, detections.best_first()
+    return split, detections.sorted_by_score()
 
 
 def _first_draws(config: BenchConfig, network: str) -> Draws:

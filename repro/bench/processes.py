@@ -14,7 +14,7 @@ from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
 from repro.bench.timing import ProcessResult, Timing, median_seconds, run_module
 from repro.data.dataset import INDEX
-from repro.data.images import cores
+from repro.data.images import cpu_count
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
 from repro.progress import counted
@@ -147,7 +147,7 @@ def _our_training(
     write_stored(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
     recipe = {"dataset": dataset.name, "rows": {network: config.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
-    devices = ",".join([config.device_name] * min(runs, cores()))
+    devices = ",".join([config.device_name] * min(runs, cpu_count()))
     options = "--seeds", runs, "--device", devices, "--step", config.step
     finished = run_module("repro", "run", "bench.yaml", *options, home=home)
     shutil.rmtree(folder / "image-cache")

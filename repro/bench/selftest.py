@@ -13,7 +13,7 @@ from repro.augment.augmenter import Augmenter
 from repro.augment.pixels import Pixels
 from repro.bench import components
 from repro.bench.config import BenchConfig
-from repro.devices.choose import CPU, is_lost
+from repro.devices.choose import CPU, has_fatal_cuda_error
 from repro.devices.cuda_graph import can_compile
 from repro.devices.memory import release_cache
 from repro.errors import WorkError, first_line
@@ -54,7 +54,7 @@ class SelfTest:
                 passed = False
                 detail = str(error) if isinstance(error, WorkError) else first_line(error)
             yield CheckResult(name, passed, detail, perf_counter() - started)
-            if is_lost(self.config.device):
+            if has_fatal_cuda_error(self.config.device):
                 return
 
     def checks(self, full: bool) -> dict[str, Callable[[], str]]:
@@ -86,7 +86,10 @@ class SelfTest:
     def cpu_step(self) -> str:
         """Channels-last with our batch norm, against torch's own kernels in its usual layout."""
         stepper = self._trainer(self.config.spec("baseline")).stepper
-        detector, batch = stepper.learner.detector, stepper.augmenter.batch(stepper.examples[0])
+        detector, batch = (
+            stepper.learner.detector,
+            stepper.augmenter.batch(stepper.example_draws[0]),
+        )
         plain = deepcopy(detector).to(memory_format=torch.contiguous_format)
         expected = eager_outputs(plain, batch._replace(images=batch.images.contiguous()), amp=False)
         errors = relative_errors(eager_outputs(detector, batch, amp=False), expected)
@@ -97,7 +100,7 @@ class SelfTest:
     def same_as_cpu(self) -> str:
         """Compare an augmented batch, GPU-resident or streamed, and a float32 step with the CPU."""
         trainer = self._trainer(self._smoke_spec("table6", "baseline"), "eager")
-        draws, images = trainer.stepper.examples[0], trainer.train.images
+        draws, images = trainer.stepper.example_draws[0], trainer.train.images
         expected = Augmenter(Pixels(images, CPU)).batch(draws)
         streamed, resident = (Pixels(images, trainer.device) for _ in range(2))
         resident.upload()
@@ -119,7 +122,7 @@ class SelfTest:
         spec, file = self._smoke_spec("table6", "baseline"), self.config.scratch / "resume"
         stopped = self._trainer(spec)
         for _ in range(spec.settings.epochs // 2):
-            stopped.epoch()
+            stopped.run_epoch()
         write_tensors(file, *stopped.snapshot())
         resumed = self._trainer(spec)
         resumed.restore(file)
@@ -128,7 +131,7 @@ class SelfTest:
         if not exact or stopped.learner.counters() != resumed.learner.counters():
             raise WorkError("the resumed state differs from the checkpoint")
         while not resumed.finished:
-            resumed.epoch()
+            resumed.run_epoch()
         ap50 = resumed.history[-1].ap50
         return _require(ap50 > _MIN_AP50, f"resumed exactly, {_summary(resumed)}")
 
@@ -146,7 +149,7 @@ class SelfTest:
     def learns(self, row: str) -> str:
         trainer = self._trainer(self._smoke_spec("table3", row))
         while not trainer.finished:
-            trainer.epoch()
+            trainer.run_epoch()
         return _require(trainer.history[-1].ap50 > 1, _summary(trainer))
 
     def _trainer(

@@ -10,7 +10,7 @@ from repro.boxes import xywh_to_xyxy
 from repro.data.split import Kind, Split
 from repro.models.stock import ultralytics_attribute
 from repro.scoring.detections import Detections
-from repro.scoring.evaluation import cap_size
+from repro.scoring.evaluation import effective_max_det
 from repro.scoring.protocols import PROTOCOLS
 
 
@@ -20,7 +20,7 @@ def stock_ap(split: Split, detections: Detections) -> tuple[np.ndarray, ...]:
     box_iou = ultralytics_attribute("utils.metrics.box_iou")
     ap_per_class = ultralytics_attribute("utils.metrics.ap_per_class")
     validator = SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10))
-    max_det = cap_size(split, PROTOCOLS["ultralytics-8.4"].cap)
+    max_det = effective_max_det(split, PROTOCOLS["ultralytics-8.4"].limit)
 
     is_object = split.kind == Kind.OBJECT
     gt_xyxy = torch.from_numpy(xywh_to_xyxy(split.boxes[is_object])).float()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from repro.augment.batch import Batch
-from repro.data.images import cores
+from repro.data.images import cpu_count
 from repro.devices.memory import peak_gb
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
@@ -50,7 +50,7 @@ def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any
     spec, on_gpu = ModelSpec(**model), arguments["device"] != "cpu"
     arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
-    arguments |= {"amp": on_gpu, "workers": cores()}
+    arguments |= {"amp": on_gpu, "workers": cpu_count()}
     trainer_class = ultralytics_attribute("models.yolo.detect.DetectionTrainer")
     # The real AMP check downloads a model.
     ultralytics_attribute("engine.trainer").check_amp = lambda model: True

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 
 from repro.devices.cpu.tuning import SPIN_COUNT
-from repro.devices.timing import seconds
+from repro.devices.timing import time_call
 from repro.devices.tuning import configure_torch
 from repro.errors import WorkError
 
@@ -91,7 +91,7 @@ def _prepare_work(setup: Callable[[], Work], device: torch.device, tuned: bool) 
 
 
 def _time_work(device: torch.device) -> float:
-    return seconds(_work, device)
+    return time_call(_work, device)
 
 
 def run_module(module: str, *arguments: object, home: Path) -> ProcessResult:

@@ -8,7 +8,7 @@ import numpy as np
 from filelock import FileLock
 
 from repro.arrays import Array, offsets_from_counts
-from repro.data.images import in_threads, read_image
+from repro.data.images import read_image, thread_map
 from repro.data.split import Split
 from repro.errors import InputError
 from repro.files import atomic_file, remove_drafts, require_space
@@ -68,7 +68,7 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
             remove_drafts(folder)
             require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
             with atomic_file(path) as file:
-                images = in_threads(load_scaled, range(len(split)))
+                images = thread_map(load_scaled, range(len(split)))
                 for image in track(images, f"Caching {split.name}", len(split)):
                     file.write(image.data)
     # Copy-on-write only because torch wants writable memory; nothing writes.

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from repro.arrays import Array
 from repro.data.dataset import INDEX, Dataset, Draw, Index, Source, SplitEntry, labels_path, stamp
-from repro.data.images import ImageInfo, in_threads, read_image_info
+from repro.data.images import ImageInfo, read_image_info, thread_map
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.layouts import read_layout
@@ -45,7 +45,7 @@ def convert(
         samples = sorted(_apply_draws(parsed.splits[source.part], source.draws), key=_by_name)
         if not samples:
             raise InputError(f"the {name} split would have no images.")
-        pending_infos = in_threads(read_image_info, [sample.image for sample in samples])
+        pending_infos = thread_map(read_image_info, [sample.image for sample in samples])
         image_infos = list(track(pending_infos, f"Reading {name}", len(samples)))
         _check_stated_sizes(samples, image_infos, strict=manifest is None)
         arrays[name] = _split_arrays(samples, image_infos, root, class_map, parsed.normalised)

@@ -11,7 +11,7 @@ from rich.progress import DownloadColumn, TransferSpeedColumn
 from repro.data.manifest import Archive
 from repro.errors import WorkError
 from repro.files import require_space
-from repro.progress import bars
+from repro.progress import progress_bars
 
 TIMEOUT_SECONDS = 30
 MAX_RETRIES = 3  # in a row, from one mirror
@@ -75,7 +75,7 @@ def _describe_failure(url: str, error: Exception) -> str:
 
 
 def _download_url(url: str, path: Path, size: int | None) -> None:
-    with bars(DownloadColumn(), TransferSpeedColumn()) as progress:
+    with progress_bars(DownloadColumn(), TransferSpeedColumn()) as progress:
         task = progress.add_task(path.name.partition(".mirror")[0], total=size)
 
         def advance(received: int, _: int | None) -> None:

@@ -58,7 +58,7 @@ def _write_yolo(split: Split, folder: Path) -> int:
     """Only the training boxes, clipped, since ultralytics drops an image that has a bad box."""
     rows = split.trainable
     image = split.image[rows]
-    cxcywh = xyxy_to_xywh(split.clipped[rows])
+    cxcywh = xyxy_to_xywh(split.clipped_xyxy[rows])
     cxcywh[:, :2] += cxcywh[:, 2:] / 2
     normalised = cxcywh / np.tile(split.sizes[image], 2)
     table = np.column_stack([split.label[rows], normalised]).tolist()

@@ -71,14 +71,14 @@ def _lacks_end_marker(content: bytes) -> bool:
     )
 
 
-def cores() -> int:
+def cpu_count() -> int:
     """The CPU cores that this process may use. A container or Slurm job may limit them."""
     return cv2.getNumberOfCPUs()
 
 
-def in_threads(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def thread_map(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map` on every core, with only a few results in memory at a time."""
-    threads = min(cores(), 16)
+    threads = min(cpu_count(), 16)
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
         for job in jobs:

@@ -81,14 +81,14 @@ class Split:
         return indices
 
     @cached_property
-    def clipped(self) -> Array:
+    def clipped_xyxy(self) -> Array:
         """(rows, 4): xyxy, clipped to the image."""
         return xywh_to_xyxy(self.boxes).clip(0, np.tile(self.sizes[self.image], 2))
 
     @cached_property
     def empty(self) -> Array:
         """Which rows are objects with no area inside their image."""
-        no_area = (self.clipped[:, 2:] <= self.clipped[:, :2]).any(axis=1)
+        no_area = (self.clipped_xyxy[:, 2:] <= self.clipped_xyxy[:, :2]).any(axis=1)
         return no_area & (self.kind == Kind.OBJECT)
 
     @cached_property
@@ -105,7 +105,7 @@ class Split:
         """Which rows training uses. Scoring uses the labels as published."""
         return (self.kind == Kind.OBJECT) & ~self.empty & ~self.duplicate
 
-    def tally(self) -> dict[str, int]:
+    def count_by_status(self) -> dict[str, int]:
         """The number of rows with each status. Every row has exactly one."""
         masks = {"kept": self.trainable, "empty": self.empty, "duplicate": self.duplicate}
         masks |= {kind.name.lower(): self.kind == kind for kind in Kind if kind != Kind.OBJECT}

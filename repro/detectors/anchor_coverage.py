@@ -14,11 +14,11 @@ def anchor_spans(boxes: Array, stride: int) -> tuple[Array, Array]:
     return np.floor(cells[:, :2]).astype(np.int64) + 1, np.ceil(cells[:, 2:]).astype(np.int64)
 
 
-def uncovered(boxes: Array, finest_stride: int) -> Array:
+def has_no_anchor(boxes: Array, min_stride: int) -> Array:
     """Which boxes hold no anchor at any level, and so get no positive under the 2023 assigner."""
     no_anchor = np.ones(len(boxes), bool)
     for stride in (4, 8, 16, 32):
-        if stride >= finest_stride:
+        if stride >= min_stride:
             start, end = anchor_spans(boxes, stride)
             no_anchor &= (end <= start).any(axis=1)
     return no_anchor

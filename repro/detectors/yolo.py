@@ -47,9 +47,9 @@ class YoloDetector(StaticDetector):
     def loss(self, images: Tensor, targets: Candidates) -> dict[str, Tensor]:
         logits = self.network.logits(images)
         with torch.autocast(images.device.type, enabled=False):
-            return self.loss_of(logits, targets, (images.shape[3], images.shape[2]))
+            return self.loss_from_logits(logits, targets, (images.shape[3], images.shape[2]))
 
-    def loss_of(
+    def loss_from_logits(
         self, logits: Logits, candidates: Candidates, image_size: tuple[int, int]
     ) -> dict[str, Tensor]:
         """The box, class and DFL terms, each divided by the sum of the target scores."""

@@ -44,7 +44,7 @@ def device_name(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else str(device.index)
 
 
-def is_lost(device: torch.device) -> bool:
+def has_fatal_cuda_error(device: torch.device) -> bool:
     """After a fatal CUDA error, such as an illegal access, every call in the process fails."""
     try:
         torch.get_device_module(device).synchronize(device)

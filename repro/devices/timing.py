@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 
-def seconds(work: Callable[[], object], device: torch.device) -> float:
+def time_call(work: Callable[[], object], device: torch.device) -> float:
     """How long a call takes, with all that it queues on the device."""
     synchronize = torch.get_device_module(device).synchronize
     synchronize()

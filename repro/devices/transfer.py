@@ -11,7 +11,7 @@ from torch import Tensor
 _ALIGNMENT = 256  # bytes, as of a tensor that CUDA allocates
 
 
-def host_bytes(count: int, device: torch.device) -> Tensor:
+def pinned_buffer(count: int, device: torch.device) -> Tensor:
     """Host memory to fill and send to a device. Only pinned memory is copied asynchronously.
 
     Take a new block for each copy: torch keeps a freed one from reuse until its copy is done.
@@ -53,7 +53,7 @@ class StaticTensors:
 
     def fill(self, values: Sequence[Tensor]) -> None:
         """Copy in host tensors. A tensor with too few rows is padded from its default."""
-        packed = host_bytes(len(self._buffer), self._buffer.device)
+        packed = pinned_buffer(len(self._buffer), self._buffer.device)
         memory = packed.numpy()
         for offset, default, value in zip(self._offsets, self._defaults, values, strict=True):
             rows = np.ndarray(default.shape, default.dtype, memory, offset)

@@ -35,7 +35,7 @@ def class_colour(label: int) -> Colour:
     return _CLASS_COLOURS[label % len(_CLASS_COLOURS)]
 
 
-def outline(image: Array, xywh: Array, colour: Colour, crossed: bool = False) -> None:
+def draw_boxes(image: Array, xywh: Array, colour: Colour, crossed: bool = False) -> None:
     """Draw (n, 4) xywh boxes in place. `crossed` adds a diagonal to each."""
     thickness = max(round(max(image.shape) / 600), 1)
     for x1, y1, x2, y2 in xywh_to_xyxy(xywh).round().astype(int).tolist():
@@ -44,17 +44,17 @@ def outline(image: Array, xywh: Array, colour: Colour, crossed: bool = False) ->
             cv2.line(image, (x1, y1), (x2, y2), colour, thickness, cv2.LINE_AA)
 
 
-def outline_classes(image: Array, xywh: Array, labels: Array) -> None:
+def draw_boxes_by_class(image: Array, xywh: Array, labels: Array) -> None:
     for label in np.unique(labels).tolist():
-        outline(image, xywh[labels == label], class_colour(label))
+        draw_boxes(image, xywh[labels == label], class_colour(label))
 
 
-def captioned(image: Array, legend: dict[str, Colour]) -> Array:
+def with_legend_below(image: Array, legend: dict[str, Colour]) -> Array:
     """The image with a colour legend below it, since small boxes leave no room for labels."""
     return np.vstack([image, _legend_strip(legend, image.shape[1])])
 
 
-def keyed(image: Array, legend: dict[str, Colour]) -> None:
+def overlay_legend(image: Array, legend: dict[str, Colour]) -> None:
     """Draw a colour legend in place, on a darkened band at the top of the image."""
     if legend:
         strip = _legend_strip(legend, image.shape[1])[: len(image)]
@@ -77,14 +77,14 @@ def _legend_strip(legend: dict[str, Colour], width: int) -> Array:
     return strip
 
 
-def fitted(image: Array, side: int) -> tuple[Array, float]:
+def resize_long_side(image: Array, side: int) -> tuple[Array, float]:
     """The image resized so that its long side is `side`, and the scale factor."""
     gain = side / max(image.shape[:2])
     size = [max(round(length * gain), 1) for length in image.shape[1::-1]]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA), gain
 
 
-def tiled(images: list[Array], columns: int, gap: int = 6) -> Array:
+def image_grid(images: list[Array], columns: int, gap: int = 6) -> Array:
     """A grid of images on a white background."""
     width = max(image.shape[1] for image in images) + gap
     rows = []

@@ -29,7 +29,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def look(index: int) -> dict[str, Any]:
+def series_style(index: int) -> dict[str, Any]:
     """The colour, marker and dashes of the series with this index."""
     return {
         "color": COLOURS[index % len(COLOURS)],

@@ -5,7 +5,7 @@ import statistics
 import torch
 from torch import nn
 
-from repro.devices.timing import seconds
+from repro.devices.timing import time_call
 from repro.devices.tuning import memory_format, move_module
 
 _WARMUP_CALLS, _TIMED_CALLS = 3, 20
@@ -17,5 +17,5 @@ def latency_ms(network: nn.Module, imgsz: int, device: torch.device) -> float:
     image = torch.rand(1, 3, imgsz, imgsz).to(device, memory_format=memory_format(device))
     with torch.inference_mode():
         calls = range(_WARMUP_CALLS + _TIMED_CALLS)
-        times = [seconds(lambda: network(image), device) for _ in calls]
+        times = [time_call(lambda: network(image), device) for _ in calls]
     return 1000 * statistics.median(times[_WARMUP_CALLS:])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from repro.arrays import Array
 from repro.boxes import xyxy_to_xywh
-from repro.devices.transfer import host_bytes
+from repro.devices.transfer import pinned_buffer
 
 PAD_VALUE = 114  # the grey of every canvas, in training too
 
@@ -28,7 +28,7 @@ def letterbox(
     """
     shape = (len(images), height, width, 3)
     if images[0].is_cpu:
-        canvases = host_bytes(math.prod(shape), device).view(shape).fill_(PAD_VALUE)
+        canvases = pinned_buffer(math.prod(shape), device).view(shape).fill_(PAD_VALUE)
     else:
         canvases = images[0].new_full(shape, PAD_VALUE)
     for canvas, image, (left, top) in zip(canvases, images, pads.tolist(), strict=True):

@@ -16,7 +16,7 @@ from repro.errors import WorkError, is_out_of_memory
 from repro.inference.letterbox import letterbox, letterbox_sizes, undo_letterbox
 from repro.inference.reparameterize import reparameterized
 from repro.recipes.design import Settings
-from repro.scoring.evaluation import cap_size
+from repro.scoring.evaluation import effective_max_det
 from repro.scoring.protocols import PROTOCOLS
 
 MIN_SCORE = 0.001  # the confidence threshold: low, because AP needs the whole PR curve
@@ -43,7 +43,7 @@ def batch_pixels(settings: Settings, device: torch.device) -> int:
 
 def stored_max_det(split: Split) -> int:
     """Detections to store for each image, so that any protocol's max_det can be applied later."""
-    return max(1000, cap_size(split, PROTOCOLS["ultralytics-8.4"].cap))
+    return max(1000, effective_max_det(split, PROTOCOLS["ultralytics-8.4"].limit))
 
 
 class Predictor:

@@ -49,7 +49,7 @@ def from_resnet(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def from_stock(state: dict[str, Tensor]) -> dict[str, Tensor]:
+def from_ultralytics(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Rename the `model.N.` keys of yolov8 or yolov8-p2. Any other key is left as it is."""
     four_heads = any(key.startswith("model.28.") for key in state)
     layers = _COMMON_LAYERS | (_FOUR_HEADS if four_heads else _THREE_HEADS)

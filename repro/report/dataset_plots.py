@@ -48,18 +48,20 @@ def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
         axes.set(xlabel="Shorter side in pixels", ylabel="Objects")
 
     chosen = np.unique(np.linspace(0, len(split) - 1, _NUM_SAMPLES).round().astype(int))
-    grid = draw.tiled([_image_with_boxes(split, index) for index in chosen], min(3, len(chosen)))
+    grid = draw.image_grid(
+        [_image_with_boxes(split, index) for index in chosen], min(3, len(chosen))
+    )
     colours = {name: draw.class_colour(label) for label, name in enumerate(split.classes)}
     draw.save_image(
-        samples_path, draw.captioned(grid, colours | {"not scored (crossed)": draw.WHITE})
+        samples_path, draw.with_legend_below(grid, colours | {"not scored (crossed)": draw.WHITE})
     )
     return [labels_path, sizes_path, samples_path]
 
 
 def _image_with_boxes(split: Split, index: int) -> Array:
-    image, gain = draw.fitted(read_image(split.path(index)), _SAMPLE_SIDE)
+    image, gain = draw.resize_long_side(read_image(split.path(index)), _SAMPLE_SIDE)
     in_image, is_object = split.image == index, split.kind == Kind.OBJECT
     scored, unscored = in_image & is_object, in_image & ~is_object
-    draw.outline(image, split.boxes[unscored] * gain, draw.WHITE, crossed=True)
-    draw.outline_classes(image, split.boxes[scored] * gain, split.label[scored])
+    draw.draw_boxes(image, split.boxes[unscored] * gain, draw.WHITE, crossed=True)
+    draw.draw_boxes_by_class(image, split.boxes[scored] * gain, split.label[scored])
     return image

@@ -9,7 +9,7 @@ from repro.arrays import Array
 from repro.data.cache import scaled_sizes
 from repro.data.dataset import Dataset
 from repro.data.split import Kind, Split
-from repro.detectors.anchor_coverage import uncovered
+from repro.detectors.anchor_coverage import has_no_anchor
 
 # COCO's area ranges, in original pixels.
 _AREA_NAMES = ("small", "medium", "large")
@@ -30,7 +30,7 @@ def letterboxed_xyxy(split: Split, imgsz: int) -> Array:
     """(boxes, 4): the training boxes, with each image letterboxed to `imgsz` × `imgsz`."""
     image, sizes = split.image[split.trainable], scaled_sizes(split.sizes, imgsz)
     gains, padding = np.tile(sizes / split.sizes, 2), np.tile((imgsz - sizes) // 2, 2)
-    return split.clipped[split.trainable] * gains[image] + padding[image]
+    return split.clipped_xyxy[split.trainable] * gains[image] + padding[image]
 
 
 def _split_stats(split: Split, imgsz: int) -> dict[str, Any]:
@@ -45,13 +45,13 @@ def _split_stats(split: Split, imgsz: int) -> dict[str, Any]:
     return {
         "images": len(split),
         "objects": int(is_object.sum()),
-        "rows": split.tally(),
+        "rows": split.count_by_status(),
         "classes": dict(zip(split.classes, counts.tolist(), strict=True)),
         "most_in_an_image": int(np.bincount(split.image[is_object]).max(initial=0)),
         "sizes": {name: percent(area_range == index) for index, name in enumerate(_AREA_NAMES)},
         "side_under_16": percent(wh.min(axis=1) < 16),
-        "no_anchor": percent(uncovered(xyxy, finest_stride=8)),
-        "no_anchor_with_p2": percent(uncovered(xyxy, finest_stride=4)),
+        "no_anchor": percent(has_no_anchor(xyxy, min_stride=8)),
+        "no_anchor_with_p2": percent(has_no_anchor(xyxy, min_stride=4)),
         "not_trained_on": sorted(
             {split.stems[index] for index in split.image[split.empty | split.duplicate]}
         ),

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from repro.arrays import Array
-from repro.drawing.plots import COLOURS, legend, look, plot
+from repro.drawing.plots import COLOURS, legend, plot, series_style
 from repro.report.markdown import Figures
 from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis
@@ -57,14 +57,14 @@ def draw_precision_curves(curves: dict[str, Array], subject: str, path: Path) ->
     with plot(path, f"Precision and recall at IoU 0.5\n{subject}", _height(len(curves))) as axes:
         _draw_curves(
             axes,
-            {name: (curves[name], look(index)) for index, name in enumerate(curves)},
+            {name: (curves[name], series_style(index)) for index, name in enumerate(curves)},
             "Precision",
         )
 
 
 def _series(table: Table) -> list[tuple[TableRow, dict[str, Any]]]:
     """A row looks the same in every plot."""
-    return [(row, look(index)) for index, row in enumerate(table.rows) if row.runs]
+    return [(row, series_style(index)) for index, row in enumerate(table.rows) if row.runs]
 
 
 def _gains(analysis: Analysis, axes: Axes) -> None:

@@ -14,7 +14,7 @@ from repro.report.markdown import Figures
 from repro.report.table import Table, TableRow
 from repro.results.store import Store
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, match_boxes
+from repro.scoring.matching import GroupedBoxes, match_boxes
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 
 _SIDE = 960
@@ -35,7 +35,7 @@ def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     shown = {row.label: _confident(home, table, row, split) for row in rows}
     panels = [_panel(split, int(scene), name, shown[name]) for scene in scenes for name in shown]
     path = stem.with_name(f"scenes-{stem.name}.jpg")
-    draw.save_image(path, draw.tiled(panels, columns=2))
+    draw.save_image(path, draw.image_grid(panels, columns=2))
     return {path.name: "Detections and misses on the densest and the sparsest scene"}
 
 
@@ -52,17 +52,17 @@ def _confident(home: Path, table: Table, row: TableRow, split: Split) -> Detecti
 def _panel(split: Split, scene: int, name: str, detections: Detections) -> Array:
     in_scene = detections[detections.image == scene]
     is_gt = (split.image == scene) & (split.kind == Kind.OBJECT)
-    gt = Boxes(split.label[is_gt], split.boxes[is_gt])
+    gt = GroupedBoxes(split.label[is_gt], split.boxes[is_gt])
     matched_gt = match_boxes(
-        Boxes(in_scene.label, in_scene.boxes), gt, PROTOCOLS[DEFAULT_PROTOCOL].matching
+        GroupedBoxes(in_scene.label, in_scene.boxes), gt, PROTOCOLS[DEFAULT_PROTOCOL].matching
     )[0]
     marks = {
         "true positives": (in_scene.boxes[matched_gt >= 0], draw.BLUE),
         "missed": (np.delete(gt.boxes, matched_gt[matched_gt >= 0], axis=0), draw.YELLOW),
         "false positives (crossed)": (in_scene.boxes[matched_gt < 0], draw.VERMILION),
     }
-    image, gain = draw.fitted(read_image(split.path(scene)), _SIDE)
+    image, gain = draw.resize_long_side(read_image(split.path(scene)), _SIDE)
     for kind, (boxes, colour) in marks.items():
-        draw.outline(image, boxes * gain, colour, crossed=kind.startswith("false"))
+        draw.draw_boxes(image, boxes * gain, colour, crossed=kind.startswith("false"))
     counts = {f"{kind}: {len(boxes)}": colour for kind, (boxes, colour) in marks.items()}
-    return draw.captioned(image, {name: draw.WHITE} | counts)
+    return draw.with_legend_below(image, {name: draw.WHITE} | counts)

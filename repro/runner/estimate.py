@@ -14,7 +14,7 @@ from repro.data.library import SMOKE, MissingDatasetError, open_dataset
 from repro.data.split import Split
 from repro.devices.choose import pick_device
 from repro.devices.describe import hardware
-from repro.devices.timing import seconds
+from repro.devices.timing import time_call
 from repro.devices.tuning import configure_torch
 from repro.inference.predictor import Predictor, batch_pixels
 from repro.models.counting import count_parameters
@@ -22,7 +22,7 @@ from repro.plugins.check import check_plugins
 from repro.progress import counted, duration, notice, track
 from repro.runner.execute import Worker
 from repro.runner.plan import Job
-from repro.training.residency import MemoryNeed
+from repro.training.memory_plan import MemoryNeed
 from repro.training.stepper import should_compile
 from repro.training.trainer import Trainer
 
@@ -145,7 +145,7 @@ def _time(
         workers_on_device=worker.sharing,
         report=lambda text: notice(f"{job.requests[0].row}: {text}"),
     )
-    stepper, draws, memory = trainer.stepper, trainer.stepper.examples[0], trainer.memory_need
+    stepper, draws, memory = trainer.stepper, trainer.stepper.example_draws[0], trainer.memory_need
     if memory and not memory.fits:
         draws = draws[: max(memory.largest_batch, 1)]
     stepper.capture(steps_left=0)
@@ -155,17 +155,17 @@ def _time(
         for _ in range(steps):
             stepper.step(draws)
 
-    fuse = partial(Predictor, trainer.best, settings.imgsz, 1, trainer.val_batch_pixels)
+    fuse = partial(Predictor, trainer.best_ema, settings.imgsz, 1, trainer.val_batch_pixels)
     # The first try of each pays for warming up.
     training, validation, start = (
-        min(seconds(work, device) for _ in range(2))
+        min(time_call(work, device) for _ in range(2))
         for work in (train_steps, trainer.validate, fuse)
     )
     return _Timing(
         training=training / (steps * len(draws)),
         validation=max(validation - start, 0) / len(val.split),
         validation_start=start,
-        parameters=count_parameters(trainer.best),
+        parameters=count_parameters(trainer.best_ema),
         captured=stepper.graph is not None,
         memory=memory,
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from repro.errors import InputError, WorkError
-from repro.progress import bars, counted, messages, notice
+from repro.progress import counted, notice, progress_bars, stderr_console
 from repro.results.records import StepChoice
 from repro.results.store import RunFolder
 
@@ -39,13 +39,13 @@ class Worker:
 
 def workers_for(devices: list[str], threads: int | None, step: StepChoice) -> list[Worker]:
     """One for each name. Imports torch, to find what `auto` stands for."""
-    from repro.data.images import cores
+    from repro.data.images import cpu_count
     from repro.devices.choose import device_name, pick_device
 
     picked = {name: device_name(pick_device(name)) for name in dict.fromkeys(devices)}
     names = [picked[name] for name in devices]
     if len(names) > 1:
-        threads = threads or max(cores() // len(names), 1)
+        threads = threads or max(cpu_count() // len(names), 1)
     return [Worker(name, threads, step, names.count(name)) for name in names]
 
 
@@ -92,7 +92,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
     """Show the progress that other processes make, for as long as they are busy."""
     folders = [folder for folder in folders if not folder.done]
     epochs = [folder.run.spec.settings.epochs for folder in folders]
-    with bars() as progress:
+    with progress_bars() as progress:
         task = progress.add_task(counted(len(folders), "run"), total=sum(epochs))
         while busy():
             done = (
@@ -105,7 +105,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
 
 def _serve(home: Path, ids: list[str], worker: Worker) -> None:
     """A worker process. The parent draws the bar, and decides what Ctrl-C means."""
-    messages.is_interactive = False
+    stderr_console.is_interactive = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from repro.runner.worker import work
 

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from repro.arrays import Array
-from repro.data.images import in_threads, read_image
-from repro.data.readers.base import ANY_DEPTH, IMAGE_SUFFIXES, folders
+from repro.data.images import read_image, thread_map
+from repro.data.readers.base import ANY_DEPTH, IMAGE_SUFFIXES, walk_folders
 from repro.drawing import images as draw
 from repro.errors import InputError, WorkError
 from repro.files import atomic_folder, is_os_junk
@@ -32,7 +32,7 @@ def media_in(sources: list[Path]) -> dict[Path, Path]:
             raise InputError(f"there is no {source}.")
         is_folder = source.is_dir()
         files = (
-            [file for folder, _ in folders(source, ANY_DEPTH) for file in folder.iterdir()]
+            [file for folder, _ in walk_folders(source, ANY_DEPTH) for file in folder.iterdir()]
             if is_folder
             else [source]
         )
@@ -84,9 +84,9 @@ def predict_media(
             return name, detections
 
         predicted = zip(
-            stills, in_batches(detect, in_threads(read_image, stills.values())), strict=True
+            stills, in_batches(detect, thread_map(read_image, stills.values())), strict=True
         )
-        for name, detections in track(in_threads(finish, predicted), "Predicting", len(stills)):
+        for name, detections in track(thread_map(finish, predicted), "Predicting", len(stills)):
             results.add(name, detections)
         for name in sorted(media.keys() - stills.keys()):
             for frame, detections in enumerate(
@@ -150,7 +150,9 @@ def _predict_video(
 def _drawn(image: Array, detections: Array, classes: list[str]) -> Array:
     """The image at its own size, with boxes, and a key to their colours along the top."""
     labels = detections[:, 5].astype(int)
-    draw.outline_classes(image, detections[:, :4], labels)
+    draw.draw_boxes_by_class(image, detections[:, :4], labels)
     counts = zip(*np.unique(labels, return_counts=True), strict=True)
-    draw.keyed(image, {f"{n} {classes[label]}": draw.class_colour(label) for label, n in counts})
+    draw.overlay_legend(
+        image, {f"{n} {classes[label]}": draw.class_colour(label) for label, n in counts}
+    )
     return image

@@ -7,7 +7,7 @@ import torch
 from repro.detectors.build import build_detector
 from repro.plugins.check import check_plugins
 from repro.results.store import RunFolder
-from repro.training.pretrained import load_weights, starting_weights
+from repro.training.pretrained import load_weights, pretrained_weights
 
 
 def preflight(home: Path, folders: list[RunFolder], device: torch.device) -> None:
@@ -15,6 +15,6 @@ def preflight(home: Path, folders: list[RunFolder], device: torch.device) -> Non
     waiting = {folder.spec.replace(seed=0).id: folder.run for folder in folders if not folder.done}
     for run in waiting.values():
         check_plugins(run.spec, device)
-        if start := starting_weights(home, run.spec):
+        if start := pretrained_weights(home, run.spec):
             classes = len(run.requests[-1].data.classes)
             load_weights(build_detector(run.spec, classes).network, start)

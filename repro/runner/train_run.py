@@ -23,7 +23,7 @@ from repro.runner.execute import Worker
 from repro.schema import write_stored
 from repro.scoring.score import precision_curves, score_all
 from repro.training.checkpoint import DamagedError, Snapshot, write_tensors
-from repro.training.pretrained import starting_weights
+from repro.training.pretrained import pretrained_weights
 from repro.training.trainer import Trainer
 
 
@@ -48,7 +48,7 @@ def train_run(
         train,
         val,
         device,
-        starting_weights(home, spec),
+        pretrained_weights(home, spec),
         worker.step,
         worker.sharing,
         report=lambda text: notice(folder.log(f"{folder.title}: {text}")),
@@ -75,9 +75,11 @@ def _train(trainer: Trainer, folder: RunFolder, on_step: Callable[[Trainer], Non
     with BackgroundWriter() as writer:
         while not trainer.finished:
             try:
-                trainer.epoch(after_step=lambda: on_step(trainer))
+                trainer.run_epoch(after_step=lambda: on_step(trainer))
             except RuntimeError as error:
-                if is_out_of_memory(error) and trainer.unvalidated:  # a repeat need only validate
+                if (
+                    is_out_of_memory(error) and trainer.unvalidated_losses
+                ):  # a repeat need only validate
                     writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
                 raise
             writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
@@ -102,7 +104,7 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
     max_det = stored_max_det(split)
     scores, curves = {}, {}
     checkpoints: tuple[Checkpoint, ...] = ("last", "best")
-    for name, detector in zip(checkpoints, (trainer.learner.ema, trainer.best), strict=True):
+    for name, detector in zip(checkpoints, (trainer.learner.ema, trainer.best_ema), strict=True):
         # If the best epoch is the last, its predictions serve for both.
         if name == "last" or best_epoch < len(trainer.history):
             detections = trainer.predict(detector, max_det)
@@ -116,7 +118,7 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         scores[name] = epoch_scores
         curves[name] = {key: curve[::2].round(2).tolist() for key, curve in epoch_curves.items()}
 
-    network = trainer.best.network
+    network = trainer.best_ema.network
     write_history(folder.history_file, trainer.history)
     result = Result(
         finished=datetime.now(UTC).replace(microsecond=0),
@@ -130,7 +132,9 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         gflops=count_gflops(network, trainer.settings.imgsz),
         gflops_at_640=count_gflops(network),
         weights_loaded=trainer.weights_loaded,
-        detecting=PredictSettings(min_score=MIN_SCORE, most=max_det, method=trainer.best.method),
+        detecting=PredictSettings(
+            min_score=MIN_SCORE, most=max_det, method=trainer.best_ema.method
+        ),
         scores=scores,
         curves=curves,
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.data.dataset import Dataset, DataUsed
-from repro.data.images import in_threads, read_image
+from repro.data.images import read_image, thread_map
 from repro.data.library import open_dataset
 from repro.data.split import Split
 from repro.errors import InputError
@@ -92,7 +92,7 @@ def predictions(
     variant = f"{split.fingerprint}-sliced" if sliced else split.fingerprint
     file = folder.predictions_file(checkpoint, variant)
     if not file.exists():
-        images = in_threads(read_image, map(split.path, range(len(split))))
+        images = thread_map(read_image, map(split.path, range(len(split))))
         predicted = in_batches(detect_function(folder, checkpoint, device, sliced), images)
         rows = [
             detections for _, detections in track(predicted, f"Predicting {split.name}", len(split))

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from rich.progress import Progress, TaskID, TextColumn
 
-from repro.devices.choose import is_lost, pick_device
+from repro.devices.choose import has_fatal_cuda_error, pick_device
 from repro.devices.tuning import configure_torch, torch_flags_restored
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.files import write_text
-from repro.progress import bars, duration, messages, notice
+from repro.progress import duration, notice, progress_bars, stderr_console
 from repro.results.store import RunFolder, Store
 from repro.runner.execute import Worker
 from repro.runner.train_run import train_run
@@ -34,7 +34,7 @@ def work(home: Path, ids: list[str], worker: Worker, wait: bool = True) -> None:
 def _work_through(
     home: Path, queue: list[RunFolder], device: torch.device, worker: Worker, wait: bool
 ) -> None:
-    with bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
+    with progress_bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
         overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
         for timeout in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
             held = []
@@ -72,7 +72,7 @@ def _attempt(
         folder.log(traceback.format_exc())
         write_text(folder.failure_file, cause)
         notice(f"{display.name} failed: {cause}\nIts log is {folder.log_file}", "red")
-        if is_lost(device):
+        if has_fatal_cuda_error(device):
             raise WorkError(
                 f"GPU {device.index} had a fatal error, so this worker stops and leaves its other "
                 "runs as they are. Repeat the command to go on. If that run fails so again, leave "
@@ -111,7 +111,10 @@ class _Display:
             self.task = self.progress.add_task(self.name, total=total, completed=steps, detail="")
         self.progress.update(self.task, completed=steps, detail=detail)
         self.progress.update(self.overall, completed=self.runs_before + steps / total)
-        if not messages.is_terminal and time.monotonic() > self.last_line + _SECONDS_BETWEEN_LINES:
+        if (
+            not stderr_console.is_terminal
+            and time.monotonic() > self.last_line + _SECONDS_BETWEEN_LINES
+        ):
             self.last_line = time.monotonic()
             left = self.progress.tasks[-1].time_remaining or 0
             notice(f"{self.name}: {detail}, about {duration(left)} left")

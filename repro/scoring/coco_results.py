@@ -34,12 +34,12 @@ def read(path: Path, split: Split, category_base: int | None) -> Detections:
         np.array([result["bbox"] for result in results]).reshape(-1, 4),
         np.array([result["score"] for result in results]),
         _class_indices(results, path, split, category_base),
-    ).best_first()
+    ).sorted_by_score()
 
 
 def write(detections: Detections, split: Split, out: Path) -> None:
     """Write results with the ids of `repro data export --format coco`, and class names."""
-    detections = detections.best_first()
+    detections = detections.sorted_by_score()
     image_ids, category_ids = coco_image_ids(split), coco_category_ids(split)
     columns = (detections.image, detections.label, detections.boxes.round(3), detections.score)
     results = [

@@ -32,7 +32,7 @@ class Detections:
         image = np.repeat(np.arange(len(per_image)), list(map(len, per_image)))
         return cls(image, rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
 
-    def best_first(self) -> Self:
+    def sorted_by_score(self) -> Self:
         """Sorted by image, and then by descending score."""
         return self[np.lexsort((-self.score, self.image))]
 

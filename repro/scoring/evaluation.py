@@ -10,7 +10,7 @@ from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.scoring.curves import Ranking, average_precision
 from repro.scoring.detections import Detections
-from repro.scoring.matching import Boxes, match_boxes, overlaps_ignored
+from repro.scoring.matching import GroupedBoxes, match_boxes, overlaps_ignored
 from repro.scoring.protocols import DetectionLimit, Rules
 from repro.scoring.regions import outside_regions
 
@@ -66,7 +66,7 @@ def apply_ignore_rules(split: Split, detections: Detections, rules: Rules) -> Sc
     return ScoringInputs(split, gt_mask, detections)
 
 
-def cap_size(split: Split, limit: DetectionLimit) -> int:
+def effective_max_det(split: Split, limit: DetectionLimit) -> int:
     """The max_det that applies on this split."""
     max_objects = np.bincount(split.image[split.kind == Kind.OBJECT]).max(initial=0)
     return max(limit.max_det, int(max_objects)) if limit.grows_to_fit else limit.max_det
@@ -87,7 +87,7 @@ def detection_ranks(inputs: ScoringInputs, limit: DetectionLimit) -> Array:
 
 
 def count_images_at_max_det(inputs: ScoringInputs, limit: DetectionLimit) -> int:
-    is_last_kept = detection_ranks(inputs, limit) == cap_size(inputs.split, limit) - 1
+    is_last_kept = detection_ranks(inputs, limit) == effective_max_det(inputs.split, limit) - 1
     return len(np.unique(inputs.detections.image[is_last_kept]))
 
 
@@ -95,7 +95,7 @@ def evaluate(inputs: ScoringInputs, rules: Rules) -> Evaluation:
     split, num_classes = inputs.split, len(inputs.split.classes)
 
     # Apply max_det, then sort by class and by descending score.
-    within_limit = detection_ranks(inputs, rules.cap) < cap_size(split, rules.cap)
+    within_limit = detection_ranks(inputs, rules.limit) < effective_max_det(split, rules.limit)
     kept = np.flatnonzero(within_limit & (inputs.detections.label >= 0))
     order = np.lexsort((-inputs.detections.score[kept], inputs.detections.label[kept]))
     detections = inputs.detections[kept[order]]
@@ -103,9 +103,9 @@ def evaluate(inputs: ScoringInputs, rules: Rules) -> Evaluation:
     gt_group = split.image * num_classes + split.label
     is_object = inputs.gt_mask & (split.kind == Kind.OBJECT)
     is_ignored = inputs.gt_mask & (split.kind == Kind.IGNORED)
-    gt = Boxes(gt_group[is_object], split.boxes[is_object])
-    ignored_gt = Boxes(gt_group[is_ignored], split.boxes[is_ignored])
-    predicted = Boxes(detections.image * num_classes + detections.label, detections.boxes)
+    gt = GroupedBoxes(gt_group[is_object], split.boxes[is_object])
+    ignored_gt = GroupedBoxes(gt_group[is_ignored], split.boxes[is_ignored])
+    predicted = GroupedBoxes(detections.image * num_classes + detections.label, detections.boxes)
     # Both are (IoU thresholds, detections). An ignored detection is neither a TP nor an FP.
     tp = match_boxes(predicted, gt, rules.matching) >= 0
     ignored = ~tp & overlaps_ignored(predicted, ignored_gt, rules.matching)

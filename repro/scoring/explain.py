@@ -12,7 +12,7 @@ from repro.scoring.score import ap50_and_ap
 CAUSES = {
     "ap_method": "end of the curve",
     "matching": "matching",
-    "cap": "cap",
+    "limit": "cap",
     "ignore": "regions",
     "weigh_by_images": "class weighting",
 }

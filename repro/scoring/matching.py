@@ -9,12 +9,12 @@ from repro.boxes import xywh_to_xyxy
 from repro.scoring.protocols import Matching
 
 
-class Boxes(NamedTuple):
+class GroupedBoxes(NamedTuple):
     group: Array  # (n,): an id for each (image, class); only boxes of the same group can match
     boxes: Array  # (n, 4): xywh
 
 
-def match_boxes(detections: Boxes, gt: Boxes, rules: Matching) -> Array:
+def match_boxes(detections: GroupedBoxes, gt: GroupedBoxes, rules: Matching) -> Array:
     """(IoU thresholds, detections): the index of the matched gt box, or -1 for a false positive.
 
     Within a group, the detections must be sorted by descending score.
@@ -38,7 +38,7 @@ def match_boxes(detections: Boxes, gt: Boxes, rules: Matching) -> Array:
     return matches
 
 
-def overlaps_ignored(detections: Boxes, ignored_gt: Boxes, rules: Matching) -> Array:
+def overlaps_ignored(detections: GroupedBoxes, ignored_gt: GroupedBoxes, rules: Matching) -> Array:
     """(IoU thresholds, detections): whether a detection lies on an ignored gt box.
 
     As with COCO's `iscrowd`, overlap is intersection over the detection's area (IoA), not IoU.
@@ -78,7 +78,7 @@ def _greedy_match(
         det_index, gt_index = det_index[still_possible], gt_index[still_possible]
 
 
-def _candidate_pairs(detections: Boxes, gt: Boxes) -> tuple[Array, Array]:
+def _candidate_pairs(detections: GroupedBoxes, gt: GroupedBoxes) -> tuple[Array, Array]:
     """Detection and gt indices, each (pairs,), where the detection's centre is in the gt box.
 
     The plain algorithm fills a (detections, gt) IoU matrix for each group. But IoU or IoA of 0.5

@@ -59,7 +59,7 @@ class Rules:
     """A protocol. Each field is one cause of the gaps between protocols' scores."""
 
     ignore: IgnoreRules
-    cap: DetectionLimit
+    limit: DetectionLimit
     matching: Matching
     ap_method: ApMethod
     weigh_by_images: bool = False  # weigh each class's AP by the number of images that show it

@@ -11,8 +11,8 @@ from repro.scoring.evaluation import (
     Evaluation,
     ScoringInputs,
     apply_ignore_rules,
-    cap_size,
     count_images_at_max_det,
+    effective_max_det,
     evaluate,
 )
 from repro.scoring.metrics import Score
@@ -35,8 +35,8 @@ def score(split: Split, detections: Detections, protocol: str) -> Score:
             _add_operating_point(metrics, evaluation)
     return Score(
         **metrics,
-        cap=cap_size(split, rules.cap),
-        images_at_cap=count_images_at_max_det(inputs, rules.cap),
+        cap=effective_max_det(split, rules.limit),
+        images_at_cap=count_images_at_max_det(inputs, rules.limit),
     )
 
 
@@ -90,7 +90,7 @@ def _average_recalls(inputs: ScoringInputs, evaluation: Evaluation) -> dict[int,
     rules = evaluation.rules
     recalls = {}
     for max_det in (1, 10, 100):
-        limited = evaluate(inputs, replace(rules, cap=replace(rules.cap, max_det=max_det)))
+        limited = evaluate(inputs, replace(rules, limit=replace(rules.limit, max_det=max_det)))
         recalls[max_det] = limited.mean_percent(limited.recall)
-    recalls[rules.cap.max_det] = evaluation.mean_percent(evaluation.recall)
+    recalls[rules.limit.max_det] = evaluation.mean_percent(evaluation.recall)
     return recalls

@@ -11,7 +11,7 @@ from repro.arrays import Array, offsets_from_ids
 from repro.boxes import cxcywh_to_xywh
 from repro.data.archives import checked_members
 from repro.data.readers import visdrone, yolo
-from repro.data.readers.base import files_by_stem, folders
+from repro.data.readers.base import files_by_stem, walk_folders
 from repro.data.rows import read_rows
 from repro.data.split import Split
 from repro.errors import InputError, first_few
@@ -51,7 +51,7 @@ def write_submission(detections: Detections, split: Split, out: Path) -> None:
 
 
 def _submission_files(detections: Detections, split: Split) -> Iterator[tuple[str, str]]:
-    detections = detections.best_first()
+    detections = detections.sorted_by_score()
     rows = np.column_stack([detections.boxes, detections.score, detections.label + 1])
     starts = offsets_from_ids(detections.image, len(split))
     for stem, index in split.index_by_stem.items():
@@ -86,7 +86,7 @@ def _files_by_image(path: Path, split: Split) -> dict[int, tuple[bytes, str]]:
 
 def _text_files(path: Path) -> Iterator[tuple[str, bytes]]:
     if path.is_dir():
-        for folder, _ in folders(path):
+        for folder, _ in walk_folders(path):
             for file in files_by_stem(folder, [".txt"]).values():
                 yield str(file), file.read_bytes()
         return

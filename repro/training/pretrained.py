@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from repro.errors import InputError, WorkError
-from repro.models.stock_names import from_resnet, from_stock
+from repro.models.stock_names import from_resnet, from_ultralytics
 from repro.recipes.choices import RESNETS
 from repro.recipes.run_spec import IMAGENET, RUN_ID, RunSpec, file_digest
 from repro.results.store import Store
@@ -24,7 +24,7 @@ class Weights(NamedTuple):
     state_dict: dict[str, Tensor]  # with keys translated to repro's
 
 
-def starting_weights(home: Path, spec: RunSpec) -> Weights | None:
+def pretrained_weights(home: Path, spec: RunSpec) -> Weights | None:
     """The weights that `init` names. Only `imagenet` and an ultralytics model are downloaded."""
     init = spec.settings.init
     if init is None:
@@ -46,7 +46,7 @@ def starting_weights(home: Path, spec: RunSpec) -> Weights | None:
     state_dict = {
         key.removeprefix("network."): tensor for key, tensor in _read_state_dict(path).items()
     }
-    return Weights(init, from_resnet(from_stock(state_dict)))
+    return Weights(init, from_resnet(from_ultralytics(state_dict)))
 
 
 def load_weights(network: nn.Module, weights: Weights) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from repro.augment.pixels import Pixels
-from repro.devices.choose import is_lost
+from repro.devices.choose import has_fatal_cuda_error
 from repro.errors import first_line, is_out_of_memory
 from repro.results.records import Recovery
 from repro.training.diagnosis import NotFiniteError
@@ -35,7 +35,7 @@ class Recoverer:
     def recover(self, error: Exception, epoch: int) -> bool:
         """Respond to an error in training. Returns whether to redo the epoch from its start."""
         device = self.stepper.learner.device
-        if device.type != "cuda" or is_lost(device):
+        if device.type != "cuda" or has_fatal_cuda_error(device):
             return False
         if isinstance(error, NotFiniteError):
             return self._recover_from_not_finite(epoch)

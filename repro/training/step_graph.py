@@ -42,7 +42,7 @@ class StepGraph:
         self.batch_size, self.capacity, self.compiled = len(example), capacity, compiled
         self._detector, self._augmenter = detector, augmenter
         self._pixels, table = augmenter.warp_inputs(example)
-        padding = detector.padding(capacity, self.batch_size, augmenter.size, augmenter.size)
+        padding = detector.padding(capacity, self.batch_size, augmenter.imgsz, augmenter.imgsz)
         self._inputs = StaticTensors([*table, *padding], self._pixels.device)
         self._loss_scale = torch.ones((), device=self._pixels.device)
 
@@ -75,7 +75,7 @@ class StepGraph:
         """Copy a batch into the graph's static inputs. Returns False if it does not fit them."""
         if len(draws) != self.batch_size:
             return False
-        size = self._augmenter.size
+        size = self._augmenter.imgsz
         targets = self._detector.host_targets(self._augmenter.labels(draws), size, size)
         if len(targets[0]) > self.capacity:
             return False

@@ -11,9 +11,9 @@ from torch import Tensor
 from repro.augment.augmenter import Augmenter
 from repro.augment.draws import Draws, draw_epoch
 from repro.detectors.base import LossTerms, StaticDetector
-from repro.devices.choose import is_lost
+from repro.devices.choose import has_fatal_cuda_error
 from repro.devices.cuda_graph import can_compile
-from repro.devices.timing import seconds
+from repro.devices.timing import time_call
 from repro.errors import first_line
 from repro.results.records import StepChoice, StepKind
 from repro.training.learner import Learner
@@ -88,7 +88,7 @@ class Stepper:
                 self.report("Compiling the step, which takes a few minutes. --step graph skips it.")
                 self.graph = self._checked_graph(references, compiled=True)
         except Exception as error:  # inductor, cuDNN and plug-ins raise errors of every kind
-            if is_lost(self.learner.device):
+            if has_fatal_cuda_error(self.learner.device):
                 raise
             if self.graph:
                 self.choice = "graph"
@@ -102,7 +102,7 @@ class Stepper:
             )
 
     @cached_property
-    def examples(self) -> list[Draws]:
+    def example_draws(self) -> list[Draws]:
         """Full batches, the same for every seed: one to capture with, and the rest to check on."""
         settings = self.learner.schedule.settings
         num_images = len(self.augmenter.pixels.images.split)
@@ -119,7 +119,7 @@ class Stepper:
 
     @cached_property
     def _loss_weight(self) -> Tensor:
-        weight = self.learner.detector.loss_weight(len(self.examples[0]))
+        weight = self.learner.detector.loss_weight(len(self.example_draws[0]))
         return torch.full((), float(weight), device=self.learner.device)
 
     @cached_property
@@ -130,7 +130,7 @@ class Stepper:
         """The batches to check a graph on, without those on which the eager step overflows."""
         detector, amp = self.learner.detector, self.learner.amp
         references = []
-        for draws in self.examples[1:]:
+        for draws in self.example_draws[1:]:
             reference = compute_reference(detector, self.augmenter.batch(draws), amp)
             if math.isfinite(sum(reference.eager_errors)):
                 references.append((draws, reference))
@@ -143,7 +143,7 @@ class Stepper:
         assert isinstance(detector, StaticDetector)
         with buffers_restored(detector):
             graph = StepGraph(
-                detector, self.augmenter, self.examples[0], self._capacity, amp, compiled
+                detector, self.augmenter, self.example_draws[0], self._capacity, amp, compiled
             )
         all_outputs = []
         for draws, _ in references:
@@ -164,5 +164,5 @@ class Stepper:
             return self.choice == "compiled"
         device = self.learner.device
         with buffers_restored(self.learner.detector):
-            step_seconds = seconds(partial(graph.replay, self._check_loss_scale), device)
+            step_seconds = time_call(partial(graph.replay, self._check_loss_scale), device)
         return should_compile(self.choice, steps_left * step_seconds, device)

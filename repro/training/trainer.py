@@ -33,9 +33,9 @@ from repro.training.checkpoint import Snapshot, read_tensors
 from repro.training.diagnosis import NotFiniteError
 from repro.training.learner import Learner
 from repro.training.loss_log import LossLog
+from repro.training.memory_plan import plan_memory
 from repro.training.pretrained import Weights, load_weights
 from repro.training.recovery import Recoverer
-from repro.training.residency import plan_memory
 from repro.training.schedule import Schedule
 from repro.training.stepper import Stepper
 
@@ -69,7 +69,7 @@ class Trainer:
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
         self.weights_loaded = load_weights(detector.network, pretrained) if pretrained else 0.0
         self.learner = Learner(detector, self.schedule, device)
-        self.best = deepcopy(self.learner.ema)
+        self.best_ema = deepcopy(self.learner.ema)
         self.train, self.val = Pixels(train, device), Pixels(val, device)
         augmenter = Augmenter(self.train, memory_format(device, self.learner.amp))
         self.stepper = Stepper(self.learner, augmenter, step, report)
@@ -80,7 +80,9 @@ class Trainer:
         self.val_batch_pixels = batch_pixels(spec.settings, device)
 
         self.history: list[Epoch] = []
-        self.unvalidated: dict[str, float] | None = None  # the losses of an epoch still to validate
+        self.unvalidated_losses: dict[str, float] | None = (
+            None  # the losses of an epoch still to validate
+        )
         self.seconds = {"training": 0.0, "validation": 0.0}
         self.environments: list[Environment] = []
         self._announced_environment: Environment | None = None
@@ -96,32 +98,32 @@ class Trainer:
             return False
         return epochs_done - best_of(self.history).epoch >= patience
 
-    def epoch(self, after_step: Callable[[], None] = lambda: None) -> Epoch:
+    def run_epoch(self, after_step: Callable[[], None] = lambda: None) -> Epoch:
         """Train and validate the next epoch."""
         started = time.perf_counter()
-        if self.unvalidated is None:
-            self.unvalidated = self._train_with_recovery(after_step)
+        if self.unvalidated_losses is None:
+            self.unvalidated_losses = self._train_with_recovery(after_step)
             started = self._record_seconds("training", started)
         self._snapshot = None
         ap50, ap = self.validate()
         self._record_seconds("validation", started)
-        losses, self.unvalidated = self.unvalidated, None
+        losses, self.unvalidated_losses = self.unvalidated_losses, None
         lr = self.schedule.at(self.learner.steps - 1).lr
         epoch = Epoch(epoch=len(self.history) + 1, lr=lr, losses=losses, ap50=ap50, ap=ap)
         self.history.append(epoch)
         if best_of(self.history) is epoch:
-            self.best.load_state_dict(self.learner.ema.state_dict())
+            self.best_ema.load_state_dict(self.learner.ema.state_dict())
         return epoch
 
     def validate(self) -> tuple[float, float]:
         """AP50 and mAP50-95 of the EMA."""
-        detections = self.predict(self.learner.ema, VAL_PROTOCOL.cap.max_det)
+        detections = self.predict(self.learner.ema, VAL_PROTOCOL.limit.max_det)
         return ap50_and_ap(self.val.images.split, detections, VAL_PROTOCOL)
 
     def predict(self, detector: Detector, max_det: int) -> Detections:
         """Predict the val split. If even one image at a time does not fit, free GPU memory."""
         epoch = len(self.history)
-        if self.unvalidated is not None:
+        if self.unvalidated_losses is not None:
             epoch += 1
         while True:
             try:
@@ -188,7 +190,7 @@ class Trainer:
         if self._snapshot is None:
             notes = self.learner.counters() | {
                 "history": [epoch.model_dump() for epoch in self.history],
-                "unvalidated": self.unvalidated,
+                "unvalidated": self.unvalidated_losses,
                 "seconds": dict(self.seconds),
                 "environments": [environment.model_dump() for environment in self.environments],
                 "recoveries": [record.model_dump() for record in self.recoverer.records],
@@ -201,8 +203,8 @@ class Trainer:
         self._load_training_state(snapshot)
         notes = snapshot.notes
         self.history = [Epoch(**epoch) for epoch in notes["history"]]
-        self.unvalidated, self.seconds = notes.get("unvalidated"), dict(notes["seconds"])
-        self.environments = [Environment(**used) for used in notes["environments"]]
+        self.unvalidated_losses, self.seconds = notes.get("unvalidated"), dict(notes["seconds"])
+        self.environments = [Environment(**fields) for fields in notes["environments"]]
         self.recoverer.records = [Recovery(**record) for record in notes.get("recoveries", [])]
 
     def _load_training_state(self, snapshot: Snapshot) -> None:
@@ -212,4 +214,4 @@ class Trainer:
         self.learner.load_counters(snapshot.notes)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.learner.tensors() | self.best.state_dict(prefix="best.")
+        return self.learner.tensors() | self.best_ema.state_dict(prefix="best.")

@@ -17,12 +17,12 @@ from repro.bench.stock_side import as_stock_model
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from tests.cuda.card import CUDA
-from tests.support import YOLO_ROWS, enlivened, write_visdrone
+from tests.support import YOLO_ROWS, with_trained_statistics, write_visdrone
 
 
 def test_stock_runs_our_network_unchanged():
     images = torch.rand(2, 3, 64, 64)
-    network = enlivened(YOLOv8(YOLO_ROWS["full-p2head"], 2), images)
+    network = with_trained_statistics(YOLOv8(YOLO_ROWS["full-p2head"], 2), images)
     assert torch.equal(as_stock_model(network, ["a", "b"]).eval()(images)[0], network(images))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from repro.bench import components, selftest
-from repro.devices.timing import seconds
+from repro.devices.timing import time_call
 from repro.inference.predictor import Predictor
 from repro.results.store import Store
 from repro.runner import estimate, train_run
@@ -113,7 +113,7 @@ def test_a_dry_run_times_the_graph_and_counts_fusing_once_an_epoch(gpu, card, mo
             return 1.0
         return {"train_steps": 4 * 0.5, "validate": 1.0 + 4 * 0.25}[work.__name__]
 
-    monkeypatch.setattr(estimate, "seconds", fake_seconds)
+    monkeypatch.setattr(estimate, "time_call", fake_seconds)
     shown = gpu(*BASELINE, "--set", "epochs=40", "--dry-run").out
     assert card.launches["graph"] > 8
     assert "about 100 s" in shown  # 40 × (0.5 + 1 + 4 × 0.25)
@@ -200,7 +200,7 @@ def one_process(monkeypatch):
 
     @contextmanager
     def subprocess_timer(setup, device, tuned):
-        yield partial(seconds, setup(), device)
+        yield partial(time_call, setup(), device)
 
     monkeypatch.setattr(components, "subprocess_timer", subprocess_timer)
 

@@ -22,7 +22,7 @@ from tests.cuda.driver import simulated_cuda
 def memory(trainer, card):
     """An eager step with the most crowded image in it, and a full batch of validation."""
     trainer.train.resident = trainer.val.resident = None
-    draws = trainer.stepper.examples[0]
+    draws = trainer.stepper.example_draws[0]
     draws.tiles[0] = np.bincount(trainer.train.images.split.image).argmax()
     peaks = {}
     parts = {"step": lambda: trainer.stepper.step(draws), "val": trainer.validate}

@@ -110,7 +110,7 @@ def test_a_name_cannot_leave_the_workspace_or_pose_as_published(name, home):
 def test_only_the_cores_that_were_granted_are_counted():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
-        "from repro.data.images import cores; print(cores())"
+        "from repro.data.images import cpu_count; print(cpu_count())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 

@@ -188,7 +188,7 @@ def test_one_row_of_each_category_gives_ten_objects_and_a_region(home):
     dataset = fetch(home, "visdrone", [source])
     split = dataset.split("train")
     assert split.label[split.trainable].tolist() == list(range(10))
-    assert split.tally() == {
+    assert split.count_by_status() == {
         "kept": 10,
         "empty": 1,
         "duplicate": 1,
@@ -263,7 +263,7 @@ def test_an_image_that_is_cut_short_or_unlabelled_is_named(home):
 
 def test_a_size_of_zero_in_xml_is_taken_from_the_image_and_difficult_objects_count(home):
     split = custom.add(home, "voc", write_voc(home / "source", size=(0, 0))).split("val")
-    assert (split.sizes.tolist(), split.tally()["kept"]) == ([[40, 30]], 2)
+    assert (split.sizes.tolist(), split.count_by_status()["kept"]) == ([[40, 30]], 2)
 
 
 def test_a_stray_class_is_renamed_by_the_manifest_or_named(home):

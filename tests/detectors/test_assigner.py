@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
 from repro.augment.batch import Labels
-from repro.detectors.anchor_coverage import uncovered
+from repro.detectors.anchor_coverage import has_no_anchor
 from repro.detectors.assigner import assign, list_candidates
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import make_anchors
@@ -79,13 +79,13 @@ def check_against_reference(labels, batch_size, size, strides, classes, seed):
 
 def test_generated_crowds_have_the_cases_that_make_assignment_hard(generated_crowds):
     split = generated_crowds.split("train")
-    xyxy, image_sizes = split.clipped, split.sizes[split.image]
+    xyxy, image_sizes = split.clipped_xyxy, split.sizes[split.image]
     xyxy_at_640 = xyxy * 640 / image_sizes.max(axis=1, keepdims=True)
     per_image = np.bincount(split.image)
     assert set(split.label) == set(range(10))
     assert len(np.unique(split.sizes, axis=0)) > 3
     assert 10 <= per_image.min() < 200 < per_image.max()
-    assert uncovered(xyxy_at_640, finest_stride=8).mean() > 0.05
+    assert has_no_anchor(xyxy_at_640, min_stride=8).mean() > 0.05
     assert (xyxy[:, :2] == 0).any(axis=1).sum() > 50
     assert (xyxy[:, 2:] == image_sizes).any(axis=1).sum() > 50
     labels = Labels(split.image, split.label, xyxy_at_640.astype(np.float32))

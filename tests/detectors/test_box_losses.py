@@ -8,7 +8,7 @@ from repro.detectors.build import build_detector
 from repro.models.stock import ultralytics_attribute
 from repro.recipes.choices import BOX_LOSSES
 from repro.recipes.design import LossSpec
-from tests.oracle import generated_batch
+from tests.oracle import smoke_batch
 from tests.support import design
 
 # Overlapping, disjoint, and with the same centre.
@@ -119,7 +119,7 @@ def test_wious_momentum_is_its_authors_in_a_long_run_and_quicker_in_a_short_one(
 
 
 def test_the_box_loss_changes_only_the_box_term(smoke):
-    batch, terms = generated_batch(smoke, 192), {}
+    batch, terms = smoke_batch(smoke, 192), {}
     for name in BOX_LOSSES:
         torch.manual_seed(0)
         detector = build_detector(design(f"loss={name}"), 10)

@@ -9,7 +9,7 @@ from repro.detectors.centernet import decode, encode
 from repro.inference.reparameterize import reparameterized
 from repro.models.cascade import IOU_THRESHOLDS
 from repro.models.centernet import HeadOutputs
-from tests.support import design, enlivened
+from tests.support import design, with_trained_statistics
 
 SLIM = ("backbone=resnet18", "slim=true")
 
@@ -87,7 +87,7 @@ def test_cascade_averages_its_stages_scores():
 
 def test_fusing_centernet_changes_nothing():
     images = torch.rand(2, 3, 64, 96)
-    network = enlivened(
+    network = with_trained_statistics(
         build_detector(design("detector=centernet", *SLIM), 3).network, images
     ).double()
     torch.testing.assert_close(reparameterized(network)(images.double()), network(images.double()))

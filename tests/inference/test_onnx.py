@@ -5,7 +5,7 @@ import torch
 from repro.inference.onnx import write_onnx
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
-from tests.support import YOLO_ROWS, enlivened
+from tests.support import YOLO_ROWS, with_trained_statistics
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -13,7 +13,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 def exported(spec, path):
     torch.manual_seed(0)
     images = torch.rand(8, 3, 96, 96)
-    network = enlivened(YOLOv8(spec, 2), images)
+    network = with_trained_statistics(YOLOv8(spec, 2), images)
     write_onnx(network, ["car", "it's"], 96, path)
     with torch.no_grad():
         return images[:1], network(images[:1])

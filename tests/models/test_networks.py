@@ -14,7 +14,7 @@ from repro.models.nodes import GSConv
 from repro.models.yolo import YOLOv8
 from repro.recipes import catalog, choices
 from repro.recipes.design import ModelSpec
-from tests.support import YOLO_ROWS, design, enlivened
+from tests.support import YOLO_ROWS, design, with_trained_statistics
 
 # Parameters and GFLOPs with ten classes, unfused and fused, from an independent count.
 COUNTS = {
@@ -83,7 +83,7 @@ def test_parameters_and_gflops(row):
 )
 def test_on_a_non_square_input_every_weight_learns_and_fusing_changes_nothing(spec):
     images = torch.rand(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
-    network = enlivened(YOLOv8(spec, 3), images).train()
+    network = with_trained_statistics(YOLOv8(spec, 3), images).train()
     logits = network.logits(images)
     anchor_count = sum(64 * 96 // stride**2 for stride in network.strides)
     assert logits.class_logits.shape == (2, anchor_count, 3)
@@ -118,7 +118,7 @@ def test_every_name_that_a_recipe_can_choose_has_an_implementation():
 
 def test_dbb_fuses_exactly_even_at_the_border():
     x = torch.randn(2, 8, 5, 7, generator=torch.Generator().manual_seed(0))
-    block = enlivened(DiverseBranchBlock(8), x).double()
+    block = with_trained_statistics(DiverseBranchBlock(8), x).double()
     torch.testing.assert_close(block.fused()(x.double()), block(x.double()), atol=1e-12, rtol=0)
 
 

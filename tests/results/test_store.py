@@ -37,7 +37,7 @@ def test_the_first_formats_dataset_and_tensors_open(old_run, repro):
     from repro.training.checkpoint import read_tensors
 
     split = Dataset.read(FIRST_FORMAT / "datasets" / "tiny").split("val")
-    assert (split.boxes[0].tolist(), split.tally()["region"]) == ([0, 2, 10, 12], 1)
+    assert (split.boxes[0].tolist(), split.count_by_status()["region"]) == ([0, 2, 10, 12], 1)
     assert torch.equal(
         read_tensors(FIRST_FORMAT / "tensors.safetensors")[0]["x"], torch.arange(3.0)
     )

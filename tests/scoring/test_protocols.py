@@ -51,7 +51,9 @@ def test_reference_values_on_real_detections(real_detections):
     assert scores["ultralytics-8.0"].images_at_cap == (counts >= 300).sum() > 0
 
 
-V8_4_AT_MAX_DET_300 = replace(PROTOCOLS["ultralytics-8.4"], cap=PROTOCOLS["ultralytics-8.0"].cap)
+V8_4_AT_MAX_DET_300 = replace(
+    PROTOCOLS["ultralytics-8.4"], limit=PROTOCOLS["ultralytics-8.0"].limit
+)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_ap_at_zero_half_and_full_recall(protocol, half_recall, perfect):
 
 @pytest.mark.parametrize(("max_det", "expected"), [(1, 0), (2, 100), (500, 100)])
 def test_ap_is_defined_at_any_max_det(max_det, expected):
-    rules = replace(PROTOCOLS["coco"], cap=replace(PROTOCOLS["coco"].cap, max_det=max_det))
+    rules = replace(PROTOCOLS["coco"], limit=replace(PROTOCOLS["coco"].limit, max_det=max_det))
     detections = make_detections([[(*B, 0.9), (*A, 0.8)]])
     assert ap50_and_ap(make_split([[A]]), detections, rules) == pytest.approx((expected / 2,) * 2)
 
@@ -224,7 +226,7 @@ def assert_equals_pycocotools(split, detections):
 
 def assert_equals_ultralytics(split, detections):
     """Scores must be distinct, because ultralytics leaves the order of tied scores undefined."""
-    ap, precision, recall = stock_ap(split, detections.best_first())
+    ap, precision, recall = stock_ap(split, detections.sorted_by_score())
     ours = score(split, detections, "ultralytics-8.4")
     expected = 100 * np.column_stack([ap[:, 0], ap.mean(axis=1), precision, recall])
     by_class = [list(metrics.model_dump().values()) for metrics in ours.classes.values()]

@@ -9,11 +9,11 @@ from repro.bench.stock_side import as_stock_batch
 from repro.data.export import export
 from repro.detectors.build import build_detector
 from repro.models.stock import ultralytics_attribute
-from repro.models.stock_names import from_stock
+from repro.models.stock_names import from_ultralytics
 from repro.models.yolo import YOLOv8
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
-from tests.oracle import CPU, batches, copy_weights, stock_network
+from tests.oracle import CPU, batches, copy_weights, ultralytics_network
 from tests.support import design
 
 NETWORKS = {
@@ -55,7 +55,7 @@ def with_calibrated_norms(reference, images):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_same_weights_give_the_outputs_of_ultralytics(name):
     images = torch.rand(2, 3, 96, 160, generator=torch.Generator().manual_seed(0))
-    reference = with_calibrated_norms(stock_network(name), images)
+    reference = with_calibrated_norms(ultralytics_network(name), images)
     ours = YOLOv8(design(*NETWORKS[name]).model, 10).eval()
     copy_weights(reference, ours)
     with torch.no_grad():
@@ -65,7 +65,7 @@ def test_same_weights_give_the_outputs_of_ultralytics(name):
 
 
 def test_fresh_weights_are_drawn_as_ultralytics_draws_them():
-    reference = from_stock(stock_network().state_dict())
+    reference = from_ultralytics(ultralytics_network().state_dict())
     torch.manual_seed(1)
     for key, ours in YOLOv8(design().model, 10).state_dict().items():
         torch.testing.assert_close(ours, reference[key], msg=key)
@@ -75,7 +75,7 @@ def test_fresh_weights_are_drawn_as_ultralytics_draws_them():
 def test_crowded_batches_give_the_loss_and_gradients_of_ultralytics(name, crowded_images):
     spec = design("assigner=widened", "batch=4", *NETWORKS[name])
     (batch,) = batches(crowded_images(640), spec.settings, 1)
-    reference, ours = stock_network(name).train(), build_detector(spec, 10)
+    reference, ours = ultralytics_network(name).train(), build_detector(spec, 10)
     for branch in reference.model[-1].cv2:  # small boxes, so that many anchors get real weight
         branch[-1].bias.data = -torch.arange(16.0).repeat(4)
     copy_weights(reference, ours.network)
@@ -88,12 +88,12 @@ def test_crowded_batches_give_the_loss_and_gradients_of_ultralytics(name, crowde
     actual.sum().backward()
 
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=0)
-    assert relative_error(gradients(ours.network), from_stock(gradients(reference))) < 1e-3
+    assert relative_error(gradients(ours.network), from_ultralytics(gradients(reference))) < 1e-3
 
 
 def test_predictions_equal_those_of_ultralytics_after_nms(crowded_images):
     (batch,) = batches(crowded_images(320), design("batch=2", "imgsz=320").settings, 1)
-    reference, ours = stock_network(), build_detector(design(), 10).eval()
+    reference, ours = ultralytics_network(), build_detector(design(), 10).eval()
     for branch in reference.model[-1].cv3:
         branch[-1].bias.data[:] = -6
     copy_weights(with_calibrated_norms(reference, batch.images), ours.network)
@@ -161,10 +161,13 @@ def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
         "weight_decay=0.05",
         *(f"warmup_epochs={warmup_epochs}", f"nominal_batch={nominal_batch}"),
     )
-    train_batches, reference = batches(crowded_images(256), spec.settings, 10), stock_network()
+    train_batches, reference = (
+        batches(crowded_images(256), spec.settings, 10),
+        ultralytics_network(),
+    )
     for branch in reference.model[-1].cv2:
         branch[-1].bias.data = -torch.arange(16.0).repeat(4)
-    initial_state = from_stock(deepcopy(reference.state_dict()))
+    initial_state = from_ultralytics(deepcopy(reference.state_dict()))
     export(crowded_dataset, "yolo", tmp_path / "data")
     expected = train_with_ultralytics(
         reference,
@@ -189,7 +192,7 @@ def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
     assert learner.updates == expected["updates"] == 20
     names = [name for name, _ in detector.network.named_parameters()]
     for ours, key in ((learner.detector, "weights"), (learner.ema, "ema")):
-        states = ours.network.state_dict(), from_stock(expected[key])
+        states = ours.network.state_dict(), from_ultralytics(expected[key])
         # What was learnt, and not the weights themselves, most of which is the common start.
         learnt = [{name: state[name] - initial_state[name] for name in names} for state in states]
         assert relative_error(*learnt) < 0.02

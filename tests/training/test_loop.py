@@ -13,8 +13,8 @@ from repro.training.checkpoint import write_tensors
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
 from repro.training.trainer import Trainer
-from tests.oracle import CPU, generated_batch
-from tests.support import design, enlivened
+from tests.oracle import CPU, smoke_batch
+from tests.support import design, with_trained_statistics
 
 VISDRONE = Schedule(design().settings, steps_per_epoch=405)
 
@@ -89,14 +89,14 @@ def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
         make_trainer(smoke, "epochs=4", "close_mosaic=1", *changes) for _ in range(2)
     )
     for _ in range(4):
-        uninterrupted.epoch()
+        uninterrupted.run_epoch()
     for _ in range(2):
-        first.epoch()
+        first.run_epoch()
     write_tensors(tmp_path / "state", *first.snapshot())
     second = make_trainer(smoke, "epochs=4", "close_mosaic=1", *changes)
     second.restore(tmp_path / "state")
     while not second.finished:
-        second.epoch()
+        second.run_epoch()
     assert second.history == uninterrupted.history
     torch.testing.assert_close(
         second.learner.tensors(), uninterrupted.learner.tensors(), atol=0, rtol=0
@@ -105,14 +105,14 @@ def test_two_and_two_epochs_equal_four_bit_for_bit(changes, smoke, tmp_path):
 
 def test_a_checkpoint_with_only_the_first_releases_notes_resumes(smoke, tmp_path):
     uninterrupted, resumed = make_trainer(smoke), make_trainer(smoke)
-    uninterrupted.epoch()
+    uninterrupted.run_epoch()
     tensors, notes = uninterrupted.snapshot()
     released = ("steps", "updates", "steps_since_update", "scaler", "history", "seconds")
     environment = uninterrupted.environments[0].model_dump(exclude={"step"})
     old_notes = {key: notes[key] for key in released} | {"environments": [environment]}
     write_tensors(tmp_path / "state", tensors, old_notes)
     resumed.restore(tmp_path / "state")
-    assert resumed.epoch() == uninterrupted.epoch()
+    assert resumed.run_epoch() == uninterrupted.run_epoch()
     assert [environment.step for environment in resumed.environments] == [None, "eager"]
 
 
@@ -124,11 +124,11 @@ def test_a_nan_stops_the_run_and_names_the_first_bad_layer(smoke):
     trainer = make_trainer(smoke)
     trainer.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
     with pytest.raises(WorkError, match=r"first layer .* is network.pooling.cv1.bn \(BatchNorm\)"):
-        trainer.epoch()
+        trainer.run_epoch()
 
 
 def test_losses_are_float32_under_amp(smoke):
-    detector, batch = build_detector(design("loss=wiou-v3"), 10), generated_batch(smoke, 64)
+    detector, batch = build_detector(design("loss=wiou-v3"), 10), smoke_batch(smoke, 64)
     seen = []
     detector.box_loss.register_forward_hook(lambda _, inputs, loss: seen.extend([inputs[0], loss]))
     with torch.autocast("cpu", torch.bfloat16):
@@ -164,7 +164,7 @@ def test_every_detector_handles_images_with_no_objects_and_with_900(name):
 
 def test_predictions_do_not_depend_on_what_else_is_in_the_batch(smoke):
     detector = build_detector(design(), 10)
-    enlivened(detector.network, generated_batch(smoke, 96).images)
+    with_trained_statistics(detector.network, smoke_batch(smoke, 96).images)
     rng = np.random.default_rng(0)
     images = [
         rng.integers(0, 256, (*shape, 3), np.uint8) for shape in [(90, 160), (160, 90), (90, 160)]

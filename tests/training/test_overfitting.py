@@ -12,7 +12,7 @@ from repro.data.cache import scaled_images
 from repro.detectors.build import build_detector
 from repro.scoring.score import score
 from repro.training.learner import Learner
-from repro.training.pretrained import load_weights, starting_weights
+from repro.training.pretrained import load_weights, pretrained_weights
 from repro.training.schedule import Schedule
 from tests.oracle import CPU, batches
 from tests.support import design, make_detections, make_split
@@ -44,7 +44,7 @@ def test_a_handful_of_real_images_is_learnt(name, real_data, home):
     (batch,) = batches(images, spec.settings, 1)
     torch.manual_seed(0)
     detector = build_detector(spec, 1)
-    load_weights(detector.network, starting_weights(home, spec))
+    load_weights(detector.network, pretrained_weights(home, spec))
     learner, ap50 = Learner(detector, Schedule(spec.settings, 10), CPU), 0
     while ap50 <= 80 and learner.steps < 400:
         for _ in range(10):

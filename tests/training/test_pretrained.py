@@ -8,24 +8,24 @@ from safetensors.torch import save_file
 
 from repro.detectors.build import build_detector
 from repro.errors import InputError
-from repro.models.stock_names import from_stock
+from repro.models.stock_names import from_ultralytics
 from repro.training import pretrained
-from tests.oracle import stock_network
+from tests.oracle import ultralytics_network
 from tests.support import design
 
 
 def load_pretrained(init, home, *changes, classes=10):
     spec = design(f"init={init}", *changes)
     network = build_detector(spec, classes).network
-    return network, pretrained.load_weights(network, pretrained.starting_weights(home, spec))
+    return network, pretrained.load_weights(network, pretrained.pretrained_weights(home, spec))
 
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     """The path and state dict of a model as ultralytics saves it: pickled whole, in float16."""
-    path, stock = tmp_path_factory.mktemp("stock") / "best.pt", stock_network().half()
+    path, stock = tmp_path_factory.mktemp("stock") / "best.pt", ultralytics_network().half()
     torch.save({"model": None, "ema": stock, "train_args": {"data": Path("x")}}, path)
-    return path, from_stock(stock.float().state_dict())
+    return path, from_ultralytics(stock.float().state_dict())
 
 
 def test_a_stock_checkpoint_loads_whole(checkpoint, home):

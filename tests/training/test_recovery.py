@@ -8,7 +8,7 @@ from repro.augment.batch import Labels
 from repro.detectors.build import build_detector
 from repro.errors import WorkError
 from repro.inference.predictor import Predictor, batch_pixels
-from repro.training import residency
+from repro.training import memory_plan
 from repro.training.checkpoint import write_tensors
 from tests.cuda.card import CUDA
 from tests.cuda.graph import Graph
@@ -40,15 +40,15 @@ def overflow_switch(trainer):
 def test_an_overflow_redoes_its_epoch_in_float32_from_the_checkpoint(changes, card, gpu_trainer):
     run, expected = (gpu_trainer(*changes, images=12) for _ in range(2))
     switch = overflow_switch(run)
-    run.epoch()
-    run.epoch(after_step=lambda: switch.fill_(1))  # after the epoch has changed the weights
+    run.run_epoch()
+    run.run_epoch(after_step=lambda: switch.fill_(1))  # after the epoch has changed the weights
     switch.zero_()
-    run.epoch()
+    run.run_epoch()
 
     expected.stepper.choice = "eager"
     for amp in (True, False, True):
         expected.recoverer.begin_epoch = lambda amp=amp: setattr(expected.learner, "amp", amp)
-        expected.epoch()
+        expected.run_epoch()
     assert causes(run) == [(2, "overflow")]
     assert [environment.precision for environment in run.environments] == ["mixed", "float32"]
     assert run.stepper.kind == ("eager" if changes else "graph")
@@ -61,12 +61,12 @@ def test_amp_stays_off_after_three_epochs_in_a_row_even_across_a_resume(
     run = gpu_trainer(step="eager")
     overflow_switch(run).fill_(1)
     for _ in range(3):
-        run.epoch()
+        run.run_epoch()
     assert "the rest of the run is in float32" in " ".join(run.messages)
     write_tensors(tmp_path / "state", *run.snapshot())
     resumed = gpu_trainer()
     resumed.restore(tmp_path / "state")
-    resumed.epoch()
+    resumed.run_epoch()
     assert causes(resumed) == [(1, "overflow"), (2, "overflow"), (3, "overflow")]
     assert resumed.messages == ["Training on Simulated GPU (float32, CUDA graph)."]
 
@@ -74,9 +74,9 @@ def test_amp_stays_off_after_three_epochs_in_a_row_even_across_a_resume(
 def test_an_overflow_at_the_very_start_does_not_cost_the_run_its_graph(card, gpu_trainer):
     run = gpu_trainer()
     switch = overflow_switch(run).fill_(1)
-    run.epoch()
+    run.run_epoch()
     switch.zero_()
-    run.epoch()
+    run.run_epoch()
     assert (causes(run), run.stepper.kind) == ([(1, "overflow")], "graph")
 
 
@@ -85,7 +85,7 @@ def test_gradients_that_overflow_at_every_scale_count_as_an_overflow(card, gpu_t
     run.learner._scaler._init_scale = 2.0**-9
     weight = next(run.learner.detector.parameters())
     weight.register_hook(lambda gradient: gradient * torch.inf if run.learner.amp else gradient)
-    run.epoch()
+    run.run_epoch()
     assert causes(run) == [(1, "overflow")]
 
 
@@ -95,7 +95,7 @@ def test_a_loss_that_is_nan_in_float32_too_fails_after_three_tries_and_names_its
     run = gpu_trainer()
     run.learner.detector.network.pooling.cv1.bn.bias.data[0] = torch.nan
     with pytest.raises(WorkError, match=r"first layer .* is network.pooling.cv1.bn"):
-        run.epoch()
+        run.run_epoch()
     assert causes(run) == [(1, "overflow"), (1, "divergence")]
 
 
@@ -103,10 +103,10 @@ def test_a_float32_redo_that_does_not_fit_keeps_its_activations_on_the_host(card
     run, expected = (gpu_trainer("imgsz=256", step="eager") for _ in range(2))
     for trainer in (run, expected):
         overflow_switch(trainer).fill_(1)
-    expected.epoch()
+    expected.run_epoch()
     run.train.resident = run.val.resident = None
     card.total = card.used + 1.1 * run.memory_need.per_image * 4
-    run.epoch()
+    run.run_epoch()
     assert causes(run) == [(1, "overflow"), (1, "memory")]
     assert_same_state(run, expected)
 
@@ -116,8 +116,8 @@ def test_a_replay_that_fails_in_mid_epoch_is_redone_eagerly(card, gpu_trainer, m
         raise RuntimeError("CUDA error: invalid argument")
 
     run, expected = (gpu_trainer(step=step) for step in ("graph", "eager"))
-    run.epoch(after_step=lambda: monkeypatch.setattr(Graph, "replay", refuse))
-    expected.epoch()
+    run.run_epoch(after_step=lambda: monkeypatch.setattr(Graph, "replay", refuse))
+    expected.run_epoch()
     assert causes(run) == [(1, "graph")]
     assert [environment.step for environment in run.environments] == ["eager"]
     assert_same_state(run, expected)
@@ -126,10 +126,10 @@ def test_a_replay_that_fails_in_mid_epoch_is_redone_eagerly(card, gpu_trainer, m
 def test_out_of_memory_gives_up_the_images_then_the_graph_and_never_the_batch(card, gpu_trainer):
     # The short last batch is eager, so it needs memory beside the graph's.
     run, expected = (gpu_trainer("imgsz=160", images=7, step=step) for step in ("graph", "eager"))
-    expected.epoch()
+    expected.run_epoch()
     run.stepper.capture(steps_left=0)
     card.taken_by_others = card.free - 0.3 * 4 * run.memory_need.per_image
-    run.epoch()
+    run.run_epoch()
     assert causes(run)[0] == (1, "memory")
     assert run.train.resident is None
     assert run.stepper.kind == "eager"
@@ -137,7 +137,7 @@ def test_out_of_memory_gives_up_the_images_then_the_graph_and_never_the_batch(ca
 
     card.taken_by_others += card.free - 1e6
     with pytest.raises(torch.OutOfMemoryError):
-        run.epoch()
+        run.run_epoch()
 
 
 def limit_validation(monkeypatch, max_batch):
@@ -156,10 +156,10 @@ def test_validation_that_runs_out_of_memory_takes_fewer_images_and_finds_the_sam
     card, gpu_trainer, monkeypatch
 ):
     run = gpu_trainer(*TWO_STAGE)
-    expected = run.predict(run.best, 10)
+    expected = run.predict(run.best_ema, 10)
     limit_validation(monkeypatch, lambda: 1)
     for _ in range(2):
-        detections = run.predict(run.best, 10)
+        detections = run.predict(run.best_ema, 10)
     assert [record.cause for record in run.recoverer.records] == ["memory"]
     assert len(detections) == 40
     assert detections.boxes == pytest.approx(expected.boxes, abs=0.01)
@@ -170,7 +170,7 @@ def test_validation_takes_the_graphs_memory_if_one_image_does_not_fit(
 ):
     run = gpu_trainer()
     limit_validation(monkeypatch, lambda: 0 if run.stepper.graph else 4)
-    run.epoch()
+    run.run_epoch()
     assert (len(run.history), run.stepper.graph) == (1, None)
 
 
@@ -188,7 +188,7 @@ def test_images_are_resident_only_beside_all_that_training_needs(
 ):
     uploads = []
     # The sizes of the baseline on VisDrone.
-    monkeypatch.setattr(residency, "_bytes_per_image", lambda stepper: 1.9e9 / 4)
+    monkeypatch.setattr(memory_plan, "_bytes_per_image", lambda stepper: 1.9e9 / 4)
     monkeypatch.setattr(
         "repro.augment.pixels.Pixels.upload", lambda pixels: uploads.append(pixels.nbytes)
     )
@@ -205,7 +205,7 @@ def test_images_are_resident_only_beside_all_that_training_needs(
 def test_a_finished_run_leaves_its_memory_to_the_next(card, gpu_trainer):
     first = gpu_trainer()
     alone = card.used
-    first.epoch()
+    first.run_epoch()
     first.cycle = first
     del first
     second = gpu_trainer()

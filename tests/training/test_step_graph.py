@@ -23,7 +23,7 @@ from repro.training.step_graph import StepGraph, choose_capacity
 from repro.training.stepper import should_compile
 from tests.cuda.card import CUDA
 from tests.cuda.runs import assert_same_state, attention, padded_targets, small_trainer
-from tests.oracle import CPU, generated_batch
+from tests.oracle import CPU, smoke_batch
 from tests.support import YOLO_ROWS, design
 
 FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=head")
@@ -31,7 +31,7 @@ FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=h
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
 def test_padding_changes_no_loss_gradient_or_state(name, smoke):
-    batch, results = generated_batch(smoke, 160), []
+    batch, results = smoke_batch(smoke, 160), []
     for pad in (False, True):
         torch.manual_seed(0)
         detector = build_detector(design(f"loss={name}"), 10, steps=30)
@@ -40,7 +40,7 @@ def test_padding_changes_no_loss_gradient_or_state(name, smoke):
         else:
             targets = detector.targets(batch.labels, batch.images)
         logits = detector.network.logits(batch.images)
-        terms = detector.loss_of(logits, targets, (160, 160))
+        terms = detector.loss_from_logits(logits, targets, (160, 160))
         gradients = torch.autograd.grad(total_loss(terms), logits)
         results.append((terms, gradients, getattr(detector.box_loss, "mean", None)))
     assert results[0][0]["box"] > 0.01
@@ -71,7 +71,7 @@ def test_the_step_traces_as_one_graph_for_any_labels_and_computes_the_same(smoke
         return graph
 
     traced = torch.compile(autocast_loss, backend=backend, fullgraph=True, dynamic=False)
-    batch = generated_batch(smoke, 64)
+    batch = smoke_batch(smoke, 64)
     fewer = batch._replace(labels=type(batch.labels)(*(column[:3] for column in batch.labels)))
     results = []
     for loss in (autocast_loss, traced):
@@ -99,7 +99,7 @@ def test_twenty_replays_give_the_eager_steps_weights(resident, card, gpu_trainer
         trainer.stepper.capture(steps_left=0)
         card.launches.clear()
         while not trainer.finished:
-            trainer.epoch()
+            trainer.run_epoch()
     assert card.launches["graph"] == 20
     assert 5 < replayed.learner.updates < 20
     assert replayed.learner.scaler.get_scale() == eager.learner.scaler.get_scale() < 2**13
@@ -120,7 +120,7 @@ def test_twenty_replays_learn_what_unpadded_eager_steps_learn(card, smoke):
     for step in ("eager", "graph"):
         trainer = small_trainer(smoke, *changes, images=80, step=step)
         start = weights_of(trainer)
-        assert trainer.epoch().losses["box"] > 1
+        assert trainer.run_epoch().losses["box"] > 1
         weight_changes.append(weights_of(trainer) - start)
     assert trainer.stepper.kind == "graph"
     assert (weight_changes[1] - weight_changes[0]).norm() < 0.01 * weight_changes[0].norm()
@@ -136,7 +136,7 @@ def test_a_batch_with_too_many_pairs_takes_the_eager_step(card, gpu_trainer):
     replayed.stepper.graph.capacity = pairs[1]
     card.launches.clear()
     for trainer in (eager, replayed):
-        trainer.epoch()
+        trainer.run_epoch()
     assert card.launches["graph"] == 2
     assert_same_state(eager, replayed)
 
@@ -149,7 +149,7 @@ def test_a_step_launches_at_most_30_kernels_beside_the_graph_and_never_waits(
     if not resident:
         trainer.train.resident = None
     trainer.stepper.capture(steps_left=0)
-    for draws in trainer.stepper.examples[:2]:  # the first step also clears the gradients
+    for draws in trainer.stepper.example_draws[:2]:  # the first step also clears the gradients
         card.launches.clear()
         card.waits.clear()
         log.add(trainer.stepper.step(draws))
@@ -186,7 +186,7 @@ def test_dropout_is_drawn_afresh_in_each_replay(card, gpu_trainer, tmp_path):
     block = attention(tmp_path, "return nn.functional.dropout(x, 0.3, self.training)")
     eager, replayed = (gpu_trainer(block, step=step) for step in ("eager", "graph"))
     for trainer in (eager, replayed):
-        trainer.epoch()
+        trainer.run_epoch()
     assert replayed.stepper.kind == "graph"
     assert_same_state(eager, replayed)
 
@@ -196,7 +196,7 @@ def test_a_block_may_cache_a_tensor_that_the_short_last_batch_replaces(gpu_train
     forward = f"self.ones = self.ones if {cached} else torch.ones_like(x); return x * self.ones"
     run = gpu_trainer(attention(tmp_path, forward), "amp=false", images=6)
     for _ in range(2):
-        run.epoch()
+        run.run_epoch()
     assert [environment.step for environment in run.environments] == ["graph"]
 
 
@@ -284,7 +284,7 @@ def test_a_compiled_step_that_fails_or_differs_is_dropped_for_the_graph(
     monkeypatch.setattr(cuda_graph, "compiled", compiler)
     eager, fallen_back = (gpu_trainer(step=step) for step in ("eager", "compiled"))
     for trainer in (eager, fallen_back):
-        trainer.epoch()
+        trainer.run_epoch()
     assert cause in fallen_back.messages[1]
     assert [environment.step for environment in fallen_back.environments] == ["graph"]
     assert_same_state(eager, fallen_back)
@@ -307,7 +307,7 @@ def rounded_once(loss, *arguments):
 def test_a_compiled_step_that_only_rounds_differently_is_kept(card, gpu_trainer, monkeypatch):
     monkeypatch.setattr(cuda_graph, "compiled", compiler_that_wraps_loss(rounded_once))
     trainer = gpu_trainer("imgsz=96", step="compiled")
-    trainer.epoch()
+    trainer.run_epoch()
     errors, eager_errors = trainer.stepper.comparison
     assert 0 < errors.gradient != eager_errors.gradient
     assert (
@@ -317,7 +317,7 @@ def test_a_compiled_step_that_only_rounds_differently_is_kept(card, gpu_trainer,
 
 @pytest.mark.parametrize(("steps_left", "kind"), [(192, "graph"), (300 * 405, "compiled")])
 def test_only_a_long_run_is_compiled(steps_left, kind, card, gpu_trainer, monkeypatch):
-    monkeypatch.setattr(stepper_module, "seconds", lambda work, device: 0.008)
+    monkeypatch.setattr(stepper_module, "time_call", lambda work, device: 0.008)
     stepper = gpu_trainer().stepper
     stepper.capture(steps_left)
     assert stepper.kind == kind
@@ -328,7 +328,7 @@ def test_a_chosen_step_times_no_replay_and_chooses_its_capacity_once(
     step, card, gpu_trainer, monkeypatch
 ):
     timer, choose = Mock(), Mock(wraps=choose_capacity)
-    monkeypatch.setattr(stepper_module, "seconds", timer)
+    monkeypatch.setattr(stepper_module, "time_call", timer)
     monkeypatch.setattr(stepper_module, "choose_capacity", choose)
     stepper = gpu_trainer(step=step).stepper
     stepper.capture(steps_left=1000)
@@ -352,7 +352,7 @@ def test_channels_last_is_only_for_tensor_cores_and_not_on_windows(
     monkeypatch.setattr("repro.devices.tuning.sys", type("sys", (), {"platform": system}))
     stepper = gpu_trainer(f"amp={amp}").stepper
     stepper.capture(steps_left=0)
-    images = stepper.augmenter.batch(stepper.examples[0]).images
+    images = stepper.augmenter.batch(stepper.example_draws[0]).images
     kernel = next(stepper.learner.detector.parameters())
     assert images.is_contiguous() == kernel.is_contiguous() != channels_last
     assert stepper.kind == "graph"

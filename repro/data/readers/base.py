@@ -83,7 +83,7 @@ class ParsedSource:
             self.notes.append(f"Skipped {what}: {names} in {min(paths).parent}.")
 
 
-def folders(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, dict[str, Path]]]:
+def walk_folders(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, dict[str, Path]]]:
     """`root` and the folders below it, each with its subfolders by lower-case name."""
     with os.scandir(root) as entries:
         subfolders = sorted(
@@ -92,7 +92,7 @@ def folders(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, dict[
     yield root, {folder.name.lower(): folder for folder in subfolders}
     if depth:
         for folder in subfolders:
-            yield from folders(folder, depth - 1)
+            yield from walk_folders(folder, depth - 1)
 
 
 def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
@@ -120,7 +120,7 @@ def image_set_splits(
     """The splits named in an `ImageSets` folder: `train.txt`, `val.txt` and the like."""
     if image_sets is None:
         return {}
-    _, subfolders = next(folders(image_sets, depth=0))
+    _, subfolders = next(walk_folders(image_sets, depth=0))
     image_sets = subfolders.get("main", image_sets)
     parsed.watched.add(image_sets)
     splits: dict[str, dict[str, Sample]] = {}
@@ -146,7 +146,7 @@ def images_under(root: Path) -> list[Path]:
     """Every image in a folder and below it."""
     return sorted(
         path
-        for folder, _ in folders(root, ANY_DEPTH)
+        for folder, _ in walk_folders(root, ANY_DEPTH)
         for path in folder.iterdir()
         if path.suffix.lower() in IMAGE_SUFFIXES and not is_os_junk(path.name)
     )

@@ -10,8 +10,8 @@ from repro.data.readers.base import (
     ParsedSource,
     Sample,
     files_by_stem,
-    folders,
     image_set_splits,
+    walk_folders,
 )
 from repro.data.rows import read_rows
 from repro.data.split import Kind
@@ -20,7 +20,7 @@ from repro.data.split import Kind
 def read(root: Path) -> ParsedSource:
     """Read CARPK, and skip the PUCPR+ set that comes in the same archive."""
     parsed = ParsedSource(["car"])
-    for folder, subfolders in folders(root):
+    for folder, subfolders in walk_folders(root):
         is_pucpr = folder.parent.name.upper().startswith("PUCPR+")
         if is_pucpr or not {"images", "annotations"} <= subfolders.keys():
             continue

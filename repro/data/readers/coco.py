@@ -12,9 +12,9 @@ from repro.data.readers.base import (
     ParsedSource,
     Sample,
     files_by_stem,
-    folders,
     images_under,
     split_from_path,
+    walk_folders,
 )
 from repro.data.rows import MAX_COORDINATE
 from repro.data.split import Kind
@@ -82,7 +82,7 @@ def _json_files(root: Path) -> list[Path]:
     if root.is_file():
         return [root] if root.suffix.lower() == ".json" else []
     files: list[Path] = []
-    for folder, _ in folders(root):
+    for folder, _ in walk_folders(root):
         files += files_by_stem(folder, [".json"]).values()
     other_tasks = ("captions_", "person_keypoints_")  # COCO ships these beside the boxes
     return sorted(file for file in files if not file.name.startswith(other_tasks))

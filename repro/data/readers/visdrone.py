@@ -10,8 +10,8 @@ from repro.data.readers.base import (
     ParsedSource,
     Sample,
     files_by_stem,
-    folders,
     split_from_path,
+    walk_folders,
 )
 from repro.data.rows import Rows, read_rows
 from repro.data.split import Kind
@@ -28,7 +28,7 @@ def classes() -> list[str]:
 def read(root: Path) -> ParsedSource:
     """Read every split under `root`. A folder whose path names no split becomes `all`."""
     parsed = ParsedSource(classes())
-    for folder, subfolders in folders(root):
+    for folder, subfolders in walk_folders(root):
         if not {"images", "annotations"} <= subfolders.keys():
             continue
         images = files_by_stem(subfolders["images"], IMAGE_SUFFIXES)

@@ -13,9 +13,9 @@ from repro.data.readers.base import (
     ParsedSource,
     Sample,
     files_by_stem,
-    folders,
     image_set_splits,
     split_from_path,
+    walk_folders,
 )
 from repro.data.rows import MAX_COORDINATE
 from repro.data.split import Kind
@@ -27,7 +27,7 @@ _BOX_TAGS = ("xmin", "ymin", "xmax", "ymax")
 def read(root: Path) -> ParsedSource:
     """Read XML files in `Annotations/` beside a folder of images, or beside the images."""
     parsed = ParsedSource(classes=[], classes_ordered=False)
-    for folder, subfolders in folders(root):
+    for folder, subfolders in walk_folders(root):
         image_folder = subfolders.get("jpegimages") or subfolders.get("images") or folder
         label_folder = subfolders.get("annotations") or subfolders.get("labels") or folder
         label_files = files_by_stem(label_folder, [".xml"])

@@ -12,8 +12,8 @@ from repro.data.readers.base import (
     ParsedSource,
     Sample,
     files_by_stem,
-    folders,
     images_under,
+    walk_folders,
 )
 from repro.data.rows import Rows, read_rows
 from repro.data.split import Kind
@@ -88,7 +88,7 @@ def parse(content: bytes, origin: object, with_confidence: bool = False) -> Rows
 def _find_data_yaml(root: Path) -> Path | None:
     if root.is_file():
         return root if root.suffix.lower() in (".yaml", ".yml") else None
-    for folder, _ in folders(root):
+    for folder, _ in walk_folders(root):
         files = files_by_stem(folder, [".yaml", ".yml"]).values()
         candidates = sorted(file for file in files if b"names" in file.read_bytes())
         if len(candidates) > 1:
@@ -155,7 +155,7 @@ def _label_folder(images: Path) -> Path:
     """The same path with `labels` for its last `images`, or else the images' own folder."""
     for folder in (images, *images.parents):
         if folder.name.lower() == "images":
-            _, siblings = next(folders(folder.parent, depth=0))
+            _, siblings = next(walk_folders(folder.parent, depth=0))
             labels = siblings.get("labels", folder) / images.relative_to(folder)
             return labels if labels.is_dir() else images
     return images

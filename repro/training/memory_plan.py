@@ -42,7 +42,7 @@ def plan_memory(stepper: Stepper, splits: Iterable[Pixels], workers: int) -> Mem
     """Drop the graph if it does not fit, and upload each split that fits in what is left."""
     device, per_image = stepper.learner.device, _bytes_per_image(stepper)
     available = available_bytes(device, workers) + used_bytes(device)
-    batch = len(stepper.examples[0])
+    batch = len(stepper.example_draws[0])
     need = MemoryNeed(batch, per_image, used_bytes(device) + _RESERVE_BYTES, available)
     spare = available - need.total
     # A graph keeps its memory, so an eager batch or validation needs as much again.
@@ -70,7 +70,7 @@ def plan_memory(stepper: Stepper, splits: Iterable[Pixels], workers: int) -> Mem
 
 def _bytes_per_image(stepper: Stepper) -> float:
     """An eager step's peak, measured on a copy of the detector, halving the batch until it fits."""
-    learner, draws = stepper.learner, stepper.examples[0]
+    learner, draws = stepper.learner, stepper.example_draws[0]
     detector = deepcopy(learner.detector)
 
     def step() -> None:
