@@ -11,7 +11,7 @@ from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import counted
 from repro.recipes import catalog
-from repro.recipes.design import change, merge_changes, with_absolute_paths
+from repro.recipes.changes import change, merge_changes, with_absolute_paths
 from repro.recipes.recipe import Conditions, Recipe
 from repro.report.collect import Collector, tables_of
 from repro.report.records import records

@@ -9,7 +9,7 @@ from PIL import Image
 
 from repro.data.split import Kind, Split
 from repro.recipes import catalog
-from repro.recipes.design import merge_changes, parse_assignments
+from repro.recipes.changes import merge_changes, parse_assignments
 from repro.recipes.run_spec import specify
 from repro.scoring.detections import Detections
 

@@ -12,7 +12,7 @@ from repro.data.dataset import Dataset
 from repro.data.export import export
 from repro.devices.choose import device_name
 from repro.devices.cuda_graph import can_compile
-from repro.recipes.design import merge_changes
+from repro.recipes.changes import merge_changes
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import StepChoice, StepKind
 

@@ -18,7 +18,8 @@ from repro.data.images import cpu_count
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
 from repro.progress import counted
-from repro.results.store import RunFolder, Store
+from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 from repro.runner.trained import load_detector, trained_on
 from repro.schema import write_stored
 

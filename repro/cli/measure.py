@@ -11,7 +11,7 @@ from repro.cli.options import Device, Json, names, one_device, print_json
 from repro.data.library import SMOKE, open_dataset
 from repro.errors import WorkError
 from repro.recipes import catalog
-from repro.recipes.design import change
+from repro.recipes.changes import change
 from repro.report import audits
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show

@@ -7,7 +7,7 @@ from typer import Argument
 
 from repro.cli.options import Json, print_json
 from repro.recipes import catalog
-from repro.recipes.design import assignments
+from repro.recipes.changes import assignments
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
 

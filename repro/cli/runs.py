@@ -11,12 +11,13 @@ from repro.cli.options import Json, Step, names, print_json
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.recipes import catalog
-from repro.recipes.design import parse_assignments
+from repro.recipes.changes import parse_assignments
 from repro.recipes.recipe import Conditions
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show, show_report
 from repro.results.records import StepChoice
-from repro.results.store import RunFolder, Store
+from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 from repro.runner.execute import execute, parse_devices, workers_for
 from repro.runner.plan import Job, plan, register
 from repro.workspace import workspace

@@ -8,14 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from repro.errors import InputError, unknown
-from repro.recipes.design import (
-    Design,
-    Settings,
-    assignments,
-    change,
-    merge_changes,
-    with_absolute_paths,
-)
+from repro.recipes.changes import assignments, change, merge_changes, with_absolute_paths
+from repro.recipes.design import Design, Settings
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.schema import read_yaml
 from repro.workspace import BUNDLED

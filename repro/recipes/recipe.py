@@ -8,16 +8,9 @@ from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from repro.errors import InputError
+from repro.recipes.changes import assignments, map_paths, merge_changes, unread_keys
 from repro.recipes.choices import DETECTORS
-from repro.recipes.design import (
-    Changes,
-    Design,
-    assignments,
-    map_paths,
-    merge_changes,
-    one_of,
-    unread_keys,
-)
+from repro.recipes.design import Changes, Design, one_of
 from repro.schema import Strict
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 

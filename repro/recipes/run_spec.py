@@ -13,8 +13,9 @@ from repro.errors import InputError
 from repro.files import digest
 from repro.plugins.identity import code_digest
 from repro.plugins.source import PluginFile, read_plugin
+from repro.recipes.changes import assignments
 from repro.recipes.choices import SCALES, is_plugin, reads
-from repro.recipes.design import SECTIONS, Design, LossSpec, assignments
+from repro.recipes.design import SECTIONS, Design, LossSpec
 
 # Raise this when a change of code, or of a default, changes what a run computes.
 REVISION = 2

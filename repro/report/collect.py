@@ -16,7 +16,7 @@ from repro.report.table import Earlier, Measurement, Table, TableRow
 from repro.results.history import best_of
 from repro.results.imported import ImportedTable, imported_tables
 from repro.results.records import Checkpoint, Request
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 
 _ACCURACIES = {"ap50", "ap", "precision", "recall"}
 

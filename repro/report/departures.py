@@ -4,7 +4,7 @@ from pathlib import Path
 
 from repro.data.dataset import DataUsed
 from repro.progress import counted
-from repro.recipes.design import assignments
+from repro.recipes.changes import assignments
 from repro.recipes.recipe import Conditions, Recipe
 
 

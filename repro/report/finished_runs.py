@@ -13,7 +13,8 @@ from repro.recipes.choices import is_plugin
 from repro.recipes.design import Design
 from repro.recipes.run_spec import RecordedFile, RunSpec, names_a_file, revision_of
 from repro.results.records import Request
-from repro.results.store import RunFolder, Store
+from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from pathlib import Path
 from repro.errors import InputError, WorkError
 from repro.progress import counted, notice, progress_bars, stderr_console
 from repro.results.records import StepChoice
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 
 
 def parse_devices(text: str) -> list[str]:

@@ -11,11 +11,12 @@ from repro.data.manifest import manifests
 from repro.errors import InputError, unknown
 from repro.progress import notice
 from repro.recipes.catalog import Recipes
-from repro.recipes.design import merge_changes, unread_keys
+from repro.recipes.changes import merge_changes, unread_keys
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import Request
-from repro.results.store import RunFolder, Store
+from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 
 MAX_RUNS = 10_000
 

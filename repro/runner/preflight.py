@@ -6,7 +6,7 @@ import torch
 
 from repro.detectors.build import build_detector
 from repro.plugins.check import check_plugins
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 from repro.training.pretrained import load_weights, pretrained_weights
 
 

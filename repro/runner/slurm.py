@@ -10,7 +10,7 @@ from typing import Any
 from repro.errors import InputError, WorkError, require_extra
 from repro.progress import notice
 from repro.results.records import StepChoice
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 from repro.runner.execute import Worker, watch
 
 MAX_TIMEOUTS = 1000  # each one resumes, so a short time limit only costs part of an epoch

@@ -18,7 +18,7 @@ from repro.models.counting import count_gflops, count_parameters
 from repro.progress import notice
 from repro.results.history import Epoch, best_of, write_history
 from repro.results.records import Checkpoint, PredictSettings, Result
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 from repro.runner.execute import Worker
 from repro.schema import write_stored
 from repro.scoring.score import precision_curves, score_all

@@ -10,7 +10,7 @@ from repro.data.split import Split
 from repro.errors import InputError
 from repro.progress import track
 from repro.results.records import Checkpoint
-from repro.results.store import RunFolder
+from repro.results.run_folder import RunFolder
 from repro.runner.predict import DetectFunction, in_batches
 from repro.scoring.detections import Detections
 

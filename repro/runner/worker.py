@@ -14,7 +14,8 @@ from repro.devices.tuning import configure_torch, torch_flags_restored
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.files import write_text
 from repro.progress import duration, notice, progress_bars, stderr_console
-from repro.results.store import RunFolder, Store
+from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 from repro.runner.execute import Worker
 from repro.runner.train_run import train_run
 from repro.scoring.protocols import DEFAULT_PROTOCOL

@@ -4,8 +4,9 @@ import pytest
 
 from repro.errors import InputError
 from repro.recipes import catalog
+from repro.recipes.changes import parse_assignments
 from repro.recipes.consistency import disagreements
-from repro.recipes.design import Design, parse_assignments
+from repro.recipes.design import Design
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import revision_of, specify
 from repro.recipes.starter import json_schema

@@ -84,12 +84,12 @@ def test_results_are_the_same_however_runs_are_spread_and_none_is_trained_twice(
 
 
 def failing_after(monkeypatch, owner, name, calls, error):
-    real, made = getattr(owner, name), iter(range(calls))
+    original, made = getattr(owner, name), iter(range(calls))
 
     def stand_in(*arguments, **options):
         if next(made, None) is None:
             raise error
-        return real(*arguments, **options)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(owner, name, stand_in)
 
@@ -129,12 +129,12 @@ def test_a_failing_row_is_recorded_the_others_go_on_and_a_repeat_retries_it(
     repro, home, monkeypatch
 ):
     command = ("run", "table6", "--rows", "bifpn,bifpn-c3ghost", *QUICK, "--json")
-    real = Trainer.validate
+    original = Trainer.validate
 
     def validate(trainer):
         if trainer.spec.model.node == "c2f":
             raise MemoryError("out of memory")
-        return real(trainer)
+        return original(trainer)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "validate", validate)
