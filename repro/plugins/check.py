@@ -1,8 +1,6 @@
 """A few seconds of checks on a user's piece, before it is given hours of training."""
 
-import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +14,7 @@ from repro.detectors.box_losses import BoxPairs, box_loss
 from repro.devices.tuning import move_module
 from repro.errors import InputError
 from repro.inference.reparameterize import reparameterized
-from repro.plugins.loading import blame, load_plugins
+from repro.plugins.loading import blame, load_plugins, where_defined
 from repro.recipes.choices import (
     ATTENTIONS,
     BACKBONES,
@@ -65,15 +63,15 @@ def check_plugins(spec: RunSpec, device: torch.device) -> None:
             file, _, name = reference.rpartition(":")
             case, plugin = _test_cases(spec)[key], spec.plugins[file]
             piece = case.registry[reference]
-            line = None
-            with suppress(OSError, TypeError):
-                line = inspect.getsourcelines(piece)[1]
+            definition = where_defined(plugin, piece)
             try:
                 _check(case, piece, device)
             except _CheckError as fault:
-                raise InputError(f"{plugin.path}, line {line}: {name}, as {key}, {fault}") from None
+                raise InputError(f"{definition}: {name}, as {key}, {fault}") from None
             except Exception as error:
-                raise InputError(f"{blame(plugin, error, line)} (in {name}, as {key})") from None
+                raise InputError(
+                    f"{blame(plugin, error, definition)} (in {name}, as {key})"
+                ) from None
 
 
 def _test_cases(spec: RunSpec) -> dict[str, _TestCase]:

@@ -5,12 +5,14 @@ have their `helper.py`, and neither hides a module that is installed.
 """
 
 import builtins
+import inspect
 import linecache
 import re
 import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -52,13 +54,21 @@ def loaded_piece(reference: str) -> Any:
     return getattr(module, name)
 
 
-def blame(plugin: PluginFile, error: Exception, line: int | None = None) -> InputError:
-    """An error in the user's terms: at the last line of their files that ran, or else at `line`."""
+def where_defined(plugin: PluginFile, piece: Any) -> str:
+    """The user's file and line. A piece that comes from a library has only the file."""
+    with suppress(OSError, TypeError):
+        if (path := inspect.getfile(piece)) in plugin.paths:
+            return f"{path}, line {inspect.getsourcelines(piece)[1]}"
+    return plugin.path
+
+
+def blame(plugin: PluginFile, error: Exception, otherwise: str | None = None) -> InputError:
+    """An error in the user's terms: at the last line of their files that ran, if any did."""
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         frames.append((error.filename or "", error.lineno))
-    path, line = [(plugin.path, line), *(at for at in frames if at[0] in plugin.paths)][-1]
-    location = f"{path}, line {line}" if line else path
+    locations = [f"{path}, line {line}" for path, line in frames if path in plugin.paths]
+    location = locations[-1] if locations else otherwise or plugin.path
     message = re.sub(rf"{PACKAGE_PREFIX}\w+\.", "", str(error))
     return InputError(f"{location}: {type(error).__name__}: {message}")
 

@@ -47,6 +47,12 @@ def test_a_faulty_block_is_refused_at_its_line(built, forward, message, home):
         check(home, "attention", BLOCK.format(built, forward))
 
 
+def test_a_faulty_block_from_an_imported_file_is_refused_in_that_file(home):
+    write(home / "mods.py", f"{HEAD}\n{BLOCK.format('pass', 'return x[:, :3]')}")
+    with pytest.raises(InputError, match=r"mods\.py, line 5: Block, as model\.attention, gives"):
+        check(home, "attention", "from mods import Block")
+
+
 def test_a_loss_must_give_a_finite_value_for_each_pair(home):
     with pytest.raises(InputError, match="shapes"):
         check(home, "loss", "def Block(boxes): return iou(boxes)[:, None]")
