@@ -44,10 +44,11 @@ class Store:
 
     def folders_for(self, specs: list[RunSpec]) -> list[RunFolder]:
         """Where these runs are, or will be. One may be stored under another name than its id."""
-        if all(self[spec.id].done for spec in specs):
-            return [self[spec.id] for spec in specs]
+        by_id = [self[spec.id] for spec in specs]
+        if all(folder.done for folder in by_id):
+            return by_id
         stored = {folder.spec.id: folder for folder in self if not folder.foreign}
-        return [stored.get(spec.id) or self[spec.id] for spec in specs]
+        return [stored.get(folder.id, folder) for folder in by_id]
 
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""

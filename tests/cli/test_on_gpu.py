@@ -74,7 +74,7 @@ def test_every_detector_trains_validates_resumes_predicts_and_exports(row, gpu, 
     gpu(*command)
     uninterrupted = outcomes(home)
     gpu("remove", row)
-    with fault(Trainer, "epoch", lambda trainer: len(trainer.history) == 7, KeyboardInterrupt):
+    with fault(Trainer, "run_epoch", lambda trainer: len(trainer.history) == 7, KeyboardInterrupt):
         gpu(*command, status=130)
     stderr = gpu(*command).err
     assert "after epoch 7" in stderr

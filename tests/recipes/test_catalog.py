@@ -5,6 +5,7 @@ import pytest
 from repro.errors import InputError
 from repro.recipes import catalog
 from repro.recipes.changes import parse_assignments
+from repro.recipes.choices import DETECTORS, reads
 from repro.recipes.consistency import disagreements
 from repro.recipes.design import Design
 from repro.recipes.recipe import Conditions
@@ -141,6 +142,12 @@ def test_set_changes_shared_settings_and_not_what_a_row_tests():
 def test_a_key_that_a_row_states_and_its_family_ignores_is_refused(row, unread, tmp_path):
     with pytest.raises(InputError, match=f"mine.yaml: row odd states {unread}"):
         load(tmp_path, f"rows:\n  odd: {row}")
+
+
+def test_every_key_is_read_by_some_family():
+    """One that none reads would be dropped from every run."""
+    for key in design().flat():
+        assert any(reads(family, key) for family in DETECTORS), key
 
 
 def test_a_shared_key_is_for_the_rows_that_read_it(home, repro):
