@@ -100,6 +100,8 @@ class Collector:
             whole = table.measured == table.rows
             if path in setting.asked or never_run or whole or not table.departures:
                 tables.append(table)
+        # Of two tables with the same runs, the first is kept.
+        tables.sort(key=lambda table: len(table.missing_files))
         tables.sort(key=lambda table: (table.smoke, len(table.departures), table.departures))
         distinct: dict[object, Table] = {}
         for table in tables:

@@ -155,6 +155,29 @@ def test_a_project_is_renamed_with_its_set_plug_in_weights_and_subset(home, repr
     assert "earlier source of mine.py:loss" in repro("report", "idea.yaml").out
 
 
+def test_a_project_moves_away_from_a_workspace_that_stays(project, home, repro, tmp_path):
+    def command(folder):
+        return (
+            "run",
+            folder / "idea.yaml",
+            "--rows",
+            "base",
+            "--set",
+            f"loss={folder}/mine.py:loss",
+        )
+
+    before = tmp_path / "before"
+    for name, text in {"idea.yaml": RECIPE, "mine.py": PLUGIN, "helper.py": "K = 2"}.items():
+        write(before / name, text)
+    repro(*command(before), "--seeds", 2)
+    after = before.rename(tmp_path / "after")
+    assert project["mine"] == report(repro, after / "idea.yaml")[2]["runs"]
+    assert "Runs to train" not in repro(*command(after), "--seeds", 2).err
+    shown = repro("report").out
+    assert "Not found" not in shown
+    assert "cannot be read" not in shown
+
+
 @pytest.mark.parametrize("name", ["{} copy", "{}.bak", "000000000000", "ffffffffffff"])
 def test_a_copied_folder_is_no_extra_seed(name, project, home, repro):
     original = Store(home)[project["base"][0]]
