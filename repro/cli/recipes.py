@@ -14,7 +14,7 @@ from repro.report.terminal import say, show
 
 def list_recipes(
     wanted: Annotated[
-        str | None, Argument(metavar="[RECIPE]", help="A recipe's name, alias or file.")
+        str | None, Argument(metavar="recipe", help="A recipe's name, alias or file.")
     ] = None,
     as_json: Json = False,
 ) -> None:

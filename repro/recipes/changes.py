@@ -7,11 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from repro.errors import InputError, unknown
-from repro.recipes.choices import (
-    is_plugin,
-    reads,
-    takes_backbone,
-)
+from repro.recipes.choices import is_plugin, reads, takes_backbone
 from repro.recipes.design import SECTIONS, Changes, Design
 from repro.schema import explain
 

@@ -7,7 +7,7 @@ from repro.report.table import Table, TableRow
 
 def confounds(table: Table, row: TableRow) -> list[str]:
     """Such as `batch 9 against 18`. A setting that is a row's only change is what it tests."""
-    if row.outdated:  # which is said in its design words
+    if row.outdated:  # it is flagged as that instead
         return []
     design, base = row.design, table.baseline.design
     differing = [key for key in design if key in base and design[key] != base[key]]

@@ -157,7 +157,7 @@ def _precision(table: Table, axes: Axes) -> None:
         seeds = [
             run.result.curves[table.checkpoint][table.protocol] for run in row.runs if run.result
         ]
-        curves[row.name] = np.mean(seeds, axis=0), style
+        curves[row.label] = np.mean(seeds, axis=0), style
     _draw_curves(axes, curves, f"Precision ({table.protocol})")
 
 
