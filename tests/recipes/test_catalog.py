@@ -176,17 +176,17 @@ def test_a_runs_id_follows_what_it_computes():
     assert len(ids) == 7
 
 
-def test_ids_and_defaults_stay_as_released():
+def test_the_first_releases_defaults_hold_for_as_long_as_its_revision_does():
     """An id leaves defaults out, so a changed default needs a new revision, or runs go stale."""
     stored = next((BUNDLED / "tests/results/format-1/results/runs").glob("*/run.json"))
     spec = json.loads(stored.read_text())["spec"]
-    assert spec["revision"] == revision_of(Design())
     changed = parse_assignments(
         ["imgsz=64", "epochs=2", "batch=8", "nominal_batch=8", "close_mosaic=2"]
     )
     for section, values in Design().model_dump().items():
         expected = values | changed.get(section, {}) | {"fusion": "concat"}
-        assert spec[section] == {key: expected[key] for key in spec[section]}
+        unchanged = spec[section] == {key: expected[key] for key in spec[section]}
+        assert unchanged or revision_of(Design()) > spec["revision"], section
 
 
 def test_the_shipped_schema_is_current():

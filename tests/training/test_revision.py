@@ -120,9 +120,19 @@ def test_a_short_training_gives_the_figures_pinned_to_its_revision(family, smoke
         )
 
 
+def test_the_defaults_are_those_pinned_to_their_revision():
+    """An id leaves defaults out, so a changed one would pass old runs off as new."""
+    spec, pinned = design(), json.loads(PINNED.read_text())["defaults"]
+    assert spec.revision == pinned["revision"], f"Pin the new revision with: {REPIN}"
+    assert {key: spec.flat()[key] for key in pinned["values"]} == pinned["values"], (
+        f"A default has changed. Raise REVISION in repro/recipes/run_spec.py, then run: {REPIN}"
+    )
+
+
 def pin():
     with TemporaryDirectory() as home:
         smoke, pinned = open_dataset(Path(home), "smoke"), {}
+        pinned["defaults"] = {"revision": design().revision, "values": design().flat()}
         for family in DETECTORS:
             spec = spec_of(family)
             pinned[family] = {"revision": spec.revision} | {
