@@ -24,9 +24,8 @@ _CLEAR_LINE = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2
 
 def notice(text: str, style: str | None = None) -> None:
     """Tell the user something, unwrapped so that commands and paths can be copied."""
-    stderr_console.control(
-        _CLEAR_LINE
-    )  # the parent process may have drawn a progress bar on this line
+    # The parent process may have drawn a progress bar on this line.
+    stderr_console.control(_CLEAR_LINE)
     stderr_console.print(text, style=style, soft_wrap=True)
 
 

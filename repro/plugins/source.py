@@ -70,6 +70,15 @@ def import_targets(node: ast.Import | ast.ImportFrom, package: Dotted) -> list[D
     return [module if alias.name == "*" else (*module, alias.name) for alias in node.names]
 
 
+def nested_imports(tree: ast.AST, package: Dotted) -> Iterator[tuple[Dotted, bool]]:
+    """All that is imported anywhere inside some code, and whether by a relative import."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            is_relative = isinstance(node, ast.ImportFrom) and node.level > 0
+            for target in import_targets(node, package):
+                yield target, is_relative
+
+
 def _read_source(path: Path) -> str:
     try:
         return decode_source(path.read_bytes())
@@ -84,13 +93,8 @@ def _local_targets(source: str, package: Dotted) -> list[Dotted]:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):  # loading it will name the line
         return []
-    return [
-        target
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for target in import_targets(node, package)
-        if getattr(node, "level", 0) or target[0] not in LIBRARIES
-    ]
+    imports = nested_imports(tree, package)
+    return [target for target, is_relative in imports if is_relative or target[0] not in LIBRARIES]
 
 
 def _files_run_by(target: Dotted, folder: Path) -> Iterator[str]:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from repro.plugins.source import LIBRARIES, Dotted, import_targets, module_name
+from repro.plugins.source import LIBRARIES, Dotted, import_targets, module_name, nested_imports
 
 # Calls and decorators that change nothing but their result, if they come from a library.
 _PURE = {
@@ -53,12 +53,7 @@ def top_level_statements(file: str, source: str) -> list[Statement]:
             statements.append(Statement(module, code, binds, [], alias_of=target))
             continue
         used = list(_used_names(node))
-        imported = [
-            target
-            for inner in ast.walk(node)
-            if isinstance(inner, ast.Import | ast.ImportFrom)
-            for target in import_targets(inner, package)
-        ]
+        imported = [target for target, _ in nested_imports(node, package)]
         statements.append(
             Statement(
                 module,

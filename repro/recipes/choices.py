@@ -133,20 +133,22 @@ _YOLO_KEYS = (
     *("model.fusion", "model.node", "model.downsample", "model.attention", "model.p2"),
     *("loss", "assigner"),
 )
-_SLIM_KEYS = ("model.backbone", "model.slim")
-_IMAGENET_BACKBONES = ("resnet50", "resnet18", "efficientvit")
+_NON_YOLO_KEYS = ("model.backbone", "model.slim")
+_NON_YOLO_BACKBONES = ("resnet50", "resnet18", "efficientvit")
 
 DETECTORS = {
     "yolov8": Family("repro.detectors.yolo:YoloDetector", _YOLO_KEYS, tuple(BACKBONES)),
     "faster-rcnn": Family(
-        "repro.detectors.torchvision:faster_rcnn", _SLIM_KEYS, _IMAGENET_BACKBONES
+        "repro.detectors.torchvision:faster_rcnn", _NON_YOLO_KEYS, _NON_YOLO_BACKBONES
     ),
     "cascade-rcnn": Family(
-        "repro.detectors.torchvision:cascade_rcnn", _SLIM_KEYS, _IMAGENET_BACKBONES
+        "repro.detectors.torchvision:cascade_rcnn", _NON_YOLO_KEYS, _NON_YOLO_BACKBONES
     ),
-    "retinanet": Family("repro.detectors.torchvision:retinanet", _SLIM_KEYS, _IMAGENET_BACKBONES),
+    "retinanet": Family(
+        "repro.detectors.torchvision:retinanet", _NON_YOLO_KEYS, _NON_YOLO_BACKBONES
+    ),
     "centernet": Family(
-        "repro.detectors.centernet:CenterNetDetector", _SLIM_KEYS, _IMAGENET_BACKBONES
+        "repro.detectors.centernet:CenterNetDetector", _NON_YOLO_KEYS, _NON_YOLO_BACKBONES
     ),
 }
 

@@ -62,8 +62,8 @@ class RunSpec(Design):
         weights = {self.settings.init or "": self.init_digest} if self.init_digest else {}
         return {**weights, **{plugin.path: plugin for plugin in self.plugins.values()}}
 
-    def renamed(self) -> "RunSpec":
-        """With its plug-ins named afresh from their stored source, whichever release named them."""
+    def with_current_digests(self) -> "RunSpec":
+        """With each plug-in's digest worked out again from its stored source, by today's rule."""
         return _with_plugins_named(self, self.plugins.__getitem__) if self.plugins else self
 
 

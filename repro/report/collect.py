@@ -116,8 +116,9 @@ class Collector:
         gone: set[str] = set()
         for row in recipe.rows:
             design = recipe.design(row, setting.conditions)
-            stand_ins = self._finished.stand_ins(design, row)
-            gone.update(map(file_name, missing_files(design)))
+            missing = missing_files(design)
+            stand_ins = self._finished.stand_ins(missing, row)
+            gone.update(map(file_name, missing))
             try:
                 specs[row] = specify(design, setting.data.fingerprint, 0, stand_ins)
             except MissingFileError:

@@ -89,13 +89,13 @@ class FinishedRuns:
             versions[row] = Versions(shown, outdated, others)
         return versions
 
-    def stand_ins(self, design: Design, row: str) -> dict[str, RecordedFile]:
-        """For each file of a design that is gone, what the latest run that used it recorded.
+    def stand_ins(self, missing: list[str], row: str) -> dict[str, RecordedFile]:
+        """For each of a row's missing files, what the latest run that used it recorded.
 
         If the project has moved too, that is a run of this row with a file of the same name.
         """
         stand_ins = {}
-        for path in missing_files(design):
+        for path in missing:
             candidates = [
                 ((stored_path == path, seeds.finished), recorded)
                 for seeds in self.all

@@ -42,7 +42,7 @@ class RunFolder:
     @cached_property
     def spec(self) -> RunSpec:
         """As it would be specified today from the source that it holds. Its id is its identity."""
-        return self.run.spec.renamed()
+        return self.run.spec.with_current_digests()
 
     @cached_property
     def foreign(self) -> bool:

@@ -77,9 +77,8 @@ def _train(trainer: Trainer, folder: RunFolder, on_step: Callable[[Trainer], Non
             try:
                 trainer.run_epoch(after_step=lambda: on_step(trainer))
             except RuntimeError as error:
-                if (
-                    is_out_of_memory(error) and trainer.unvalidated_losses
-                ):  # a repeat need only validate
+                # Save a trained epoch, so that a repeat need only validate it.
+                if is_out_of_memory(error) and trainer.unvalidated_losses:
                     writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))
                 raise
             writer.submit(partial(write, trainer.snapshot(), [*trainer.history]))

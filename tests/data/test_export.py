@@ -10,7 +10,7 @@ from tests.support import write, write_image
 
 
 @pytest.fixture
-def generated_crowds(home):
+def crowds_with_a_region(home):
     """A dataset with 300 small overlapping boxes in each image, and an ignored region."""
     rng = np.random.default_rng(0)
     folder = home / "source" / "val"
@@ -28,7 +28,7 @@ def generated_crowds(home):
 
 
 @pytest.mark.parametrize("layout", ["yolo", "coco"])
-@pytest.mark.parametrize("dataset_fixture", ["generated_crowds", "visdrone"])
+@pytest.mark.parametrize("dataset_fixture", ["crowds_with_a_region", "visdrone"])
 def test_an_export_round_trips_and_loads_in_ultralytics_or_pycocotools(
     dataset_fixture, layout, home, request
 ):
