@@ -14,6 +14,9 @@ from uuid import uuid4
 
 from repro.errors import InputError, WorkError
 
+# An empty file that marks a folder of ours under a source. Readers do not search such a folder.
+NOT_DATA = ".repro-not-data"
+
 
 def decode(content: bytes, origin: object) -> str:
     """Decode the content of a user's file, which `origin` names in an error."""

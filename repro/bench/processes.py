@@ -13,8 +13,8 @@ import yaml
 from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
 from repro.bench.timing import ProcessResult, Timing, median_seconds, run_module
-from repro.data.dataset import INDEX
 from repro.data.images import cpu_count
+from repro.data.watch import INDEX
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
 from repro.progress import counted

@@ -8,12 +8,13 @@ import numpy as np
 from filelock import FileLock
 
 from repro.arrays import Array
-from repro.data.dataset import INDEX, Dataset, Draw, Index, Source, SplitEntry, labels_path, stamp
+from repro.data.dataset import Dataset, Draw, Index, Source, SplitEntry, labels_path
 from repro.data.images import ImageInfo, read_image_info, thread_map
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind
+from repro.data.watch import INDEX
 from repro.errors import InputError, first_few, unknown
 from repro.files import atomic_file, digest
 from repro.progress import notice, track
@@ -30,7 +31,9 @@ def convert(
     parsed_by_path = dict(already_parsed or {})
     for source in sources.values():
         if source.path not in parsed_by_path:
-            parsed_by_path[source.path] = read_layout(folder / source.path, source.layout)
+            parsed_by_path[source.path] = read_layout(
+                folder / source.path, source.layout, source.classes
+            )
     notes = [note for parsed in parsed_by_path.values() for note in parsed.notes]
     for note in dict.fromkeys(notes):
         notice(note, "yellow")
@@ -49,14 +52,16 @@ def convert(
         image_infos = list(track(pending_infos, f"Reading {name}", len(samples)))
         _check_stated_sizes(samples, image_infos, strict=manifest is None)
         arrays[name] = _split_arrays(samples, image_infos, root, class_map, parsed.normalised)
-        watched = sorted(os.path.relpath(path, root) for path in parsed.watched)
+        watched, searched, stamp = parsed.watch.relative_to(root)
         entries[name] = SplitEntry(
             source=source,
             watched=watched,
-            stamp=stamp(root, watched),
+            searched=searched,
+            stamp=stamp,
             fingerprint=_fingerprint(classes, arrays[name], image_infos),
             images=len(samples),
             objects=int((arrays[name]["kind"] == Kind.OBJECT).sum()),
+            labelled=source.part not in parsed.unlabelled,
         )
         category_ids = parsed.category_ids
         if category_ids:
@@ -65,6 +70,8 @@ def convert(
             update={
                 "classes": classes,
                 "category_ids": category_ids,
+                "categories": dict(zip(parsed.category_ids or [], parsed.classes, strict=False)),
+                "source_classes": [name for name in parsed.classes if name not in parsed.groups],
                 "splits": index.splits | entries,
             }
         )
@@ -101,7 +108,7 @@ def _map_classes(
     if source.classes:
         classes = source.classes
     elif parsed.classes_ordered:
-        classes = list(dict.fromkeys(source_names))
+        classes = [name for name in dict.fromkeys(source_names) if name not in parsed.groups]
     else:
         classes = sorted(set(source_names))
     class_map = [classes.index(name) if name in classes else -1 for name in source_names]

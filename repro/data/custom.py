@@ -26,9 +26,9 @@ def add(
         raise InputError("--classes names a class twice.")
     location = unpack_if_zip(path, folder)
     if layout:
-        parsed = read_layout(folder / location, layout)
+        parsed = read_layout(folder / location, layout, classes)
     else:
-        layout, parsed = detect_layout(folder / location)
+        layout, parsed = detect_layout(folder / location, classes)
     sources = {
         part: Source(
             path=location, layout=layout, part=part, classes=classes, packed=Packed.at(path)

@@ -1,7 +1,5 @@
 """A converted dataset in the workspace. Its images stay where the source has them."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
@@ -12,11 +10,10 @@ from pydantic import Field
 
 from repro.data.manifest import manifests
 from repro.data.split import Split
+from repro.data.watch import INDEX, stamp
 from repro.errors import InputError, unknown
-from repro.files import digest, is_os_junk
+from repro.files import digest
 from repro.schema import Record, read_stored
-
-INDEX = "dataset.json"
 
 
 class Draw(Record):
@@ -38,7 +35,7 @@ class Packed(Record):
         """As it is now, if it is a zip and is there."""
         path = path.expanduser().resolve()
         is_zip = path.is_file() and path.suffix.lower() == ".zip"
-        return cls(path=str(path), stamp=stamp(path, ["."])) if is_zip else None
+        return cls(path=str(path), stamp=stamp(path, ["."], [])) if is_zip else None
 
 
 class Source(Record):
@@ -58,10 +55,12 @@ class SplitEntry(Record):
 
     source: Source
     watched: list[str]  # the folders and files that were read, relative to the source
+    searched: list[str] = Field(default_factory=list)  # folders that were only looked through
     stamp: str  # a digest of their names, sizes and times
     fingerprint: str
     images: int
     objects: int
+    labelled: bool = True
 
 
 class Index(Record):
@@ -72,6 +71,8 @@ class Index(Record):
     subset_of: str | None = None
     classes: list[str] = Field(default_factory=list)
     category_ids: list[int] | None = None  # each class's id in a COCO source
+    categories: dict[int, str] = Field(default_factory=dict)  # all of that source's, by id
+    source_classes: list[str] = Field(default_factory=list)  # in its order, before `--classes`
     train: str = "train"
     val: str = "val"
     splits: dict[str, SplitEntry] = Field(default_factory=dict)
@@ -133,6 +134,9 @@ class Dataset:
                 checksums=stored["checksums"].tolist(),
                 image_ids=stored["image_ids"].tolist(),
                 category_ids=self.index.category_ids,
+                categories=self.index.categories,
+                source_classes=self.index.source_classes,
+                labelled=entry.labelled,
                 **arrays,
             )
 
@@ -187,26 +191,6 @@ class Dataset:
             val_images=val.images,
             caveat=self.caveat(*names),
         )
-
-
-def stamp(root: Path, watched: Iterable[str]) -> str:
-    """A digest that changes when a watched file, or one in a watched folder, does."""
-    listing = []
-    for name in watched:
-        path = Path(os.path.normpath(root / name))
-        if path.is_dir():
-            with os.scandir(path) as entries:
-                files = [(entry.name, entry.stat()) for entry in entries if entry.is_file()]
-        else:
-            files = [(name, path.stat())] if path.exists() else []
-        listing.append(
-            sorted(
-                (file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                for file, status in files
-                if file == name or not (is_os_junk(file) or file == INDEX)
-            )
-        )
-    return digest(listing)
 
 
 def labels_path(folder: Path, fingerprint: str, split: str) -> Path:

@@ -7,10 +7,11 @@ from filelock import FileLock
 
 from repro.data.archives import AskPassword, unpack_if_zip
 from repro.data.convert import convert
-from repro.data.dataset import INDEX, Dataset, Index, Packed, Source
+from repro.data.dataset import Dataset, Index, Packed, Source
 from repro.data.library import dataset_folder
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.layouts import read_layout
+from repro.data.watch import INDEX
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import notice
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from repro.data.archives import unpack_if_zip
-from repro.data.dataset import INDEX, Dataset, Index, Packed, Source, SplitEntry, labels_path, stamp
+from repro.data.dataset import Dataset, Index, Packed, Source, SplitEntry, labels_path
 from repro.data.manifest import manifests
+from repro.data.watch import INDEX, stamp
 from repro.errors import InputError, unknown
 from repro.files import atomic_folder, plain_name
 from repro.progress import notice
@@ -60,7 +61,7 @@ def _reconvert_if_changed(dataset: Dataset) -> Dataset:
             )
     if all(
         sources[name] == entry.source
-        and stamp(folder / entry.source.path, entry.watched) == entry.stamp
+        and stamp(folder / entry.source.path, entry.watched, entry.searched) == entry.stamp
         and labels_path(folder, entry.fingerprint, name).is_file()
         for name, entry in splits.items()
     ):
@@ -80,7 +81,7 @@ def _follow_move(entry: SplitEntry, folder: Path) -> Source:
     if not (folder / entry.source.path).exists():
         for ancestor, start in product(folder.parents, range(1, len(parts) + 1)):
             root = ancestor.joinpath(*parts[start:])
-            if root.exists() and stamp(root, entry.watched) == entry.stamp:
+            if root.exists() and stamp(root, entry.watched, entry.searched) == entry.stamp:
                 return entry.source.model_copy(update={"path": str(root)})
     return entry.source
 

@@ -40,6 +40,9 @@ class Split:
     # The ids that a COCO source gave its images and classes, which results files may use.
     image_ids: list[str] = field(default_factory=list)
     category_ids: list[int] | None = None
+    categories: dict[int, str] = field(default_factory=dict)  # with those that are not classes here
+    source_classes: list[str] = field(default_factory=list)  # in its order, before `--classes`
+    labelled: bool = True  # otherwise it can be predicted on, but not scored
 
     def __len__(self) -> int:
         return len(self.files)

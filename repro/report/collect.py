@@ -12,13 +12,11 @@ from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.recipes.run_spec import MissingFileError, RunSpec, revision_of, specify
 from repro.report.departures import departures
 from repro.report.finished_runs import FinishedRuns, Seeds, file_name, missing_files
-from repro.report.table import Earlier, Measurement, Table, TableRow
-from repro.results.history import best_of
-from repro.results.imported import ImportedTable, imported_tables
+from repro.report.imported import imported_table
+from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow
+from repro.results.imported import imported_tables
 from repro.results.records import Checkpoint, Request
 from repro.results.run_folder import RunFolder
-
-_ACCURACIES = {"ap50", "ap", "precision", "recall"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Collector:
         tables = []
         for name in names or [*catalog.built_in(), *self._recipe_files(), *imported]:
             if name in imported:
-                tables.append(self._imported(name, imported[name]))
+                tables.append(imported_table(name, imported[name], self.checkpoint))
             else:
                 tables += self._tables_named(name, asked_for=bool(names))
         # A recipe may be named twice, as by its alias and by `all`.
@@ -193,25 +191,13 @@ class Collector:
                 f"run {folder.id} was not scored under {protocol}. Choose another --protocol, or "
                 f"see: repro score {folder.id} --protocol {protocol}"
             )
-        figures = score.model_dump(include=_ACCURACIES, exclude_none=True)
+        figures = score.model_dump(include=ACCURACIES, exclude_none=True)
         figures["params"] = result.params
         figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
         by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
         return Measurement(
             folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result
         )
-
-    def _imported(self, name: str, imported: ImportedTable) -> Table:
-        rows = []
-        for row, runs in imported.rows.items():
-            measurements = []
-            for run in sorted(runs, key=lambda run: run.seed):
-                epoch = best_of(run.history) if self.checkpoint == "best" else run.history[-1]
-                figures = epoch.model_dump(include=_ACCURACIES)
-                measurements.append(Measurement(run.name, run.seed, figures, run.history.copy))
-            rows.append(TableRow(row, Claimed(), runs[0].settings, measurements))
-        recipe = Recipe(title="Imported ultralytics runs")
-        return Table(name, recipe, rows, "as logged", self.checkpoint, imported=True)
 
 
 def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:

@@ -29,7 +29,7 @@ def warnings(table: Table) -> list[str]:
         )
     if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
         notes.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
-    notes += _outdated(table)
+    notes += table.log_warnings + _outdated(table)
     for row in table.measured:
         if causes := confounds(table, row):
             subject = f"{row.name} is not comparable with {table.baseline.name}"
@@ -108,7 +108,7 @@ def _built_in_disagreements() -> list[Disagreement]:
 
 def _scoring(table: Table) -> list[str]:
     if (data := table.data) is None:
-        return ["The scorer is that of whichever ultralytics release made each run."]
+        return table.log_method
     scores = [
         run.result.scores[table.checkpoint][table.protocol] for run in table.runs if run.result
     ]

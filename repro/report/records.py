@@ -40,6 +40,7 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
     findings = [finding for finding in analysis.findings if row.name in finding.rows]
     by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
     caveats = [data.caveat] if data and data.caveat else []
+    caveats += row.flaws
     if row.outdated:
         caveats.append(f"outdated: trained with {row.outdated}")
     return {
@@ -64,6 +65,7 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
         "checkpoint": table.checkpoint,
         "smoke": table.smoke,
         "imported": table.imported,
+        "model": row.model,
         "departures": table.departures,
         "confounds": confounds(table, row),
         "runs": [run.id for run in row.runs],

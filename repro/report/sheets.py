@@ -42,6 +42,7 @@ def _main(table: Table) -> list[Column]:
 
     return [
         Column("Row", each(lambda row: row.label), text=True),
+        Column("Model", each(lambda row: row.model or ""), text=True),
         *(Column(tick, each(partial(ticked, tick)), minor=True) for tick in table.recipe.ticks),
         *(column for metric in table.metrics for column in compared(metric)),
         *compared("gflops"),

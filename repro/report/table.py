@@ -11,6 +11,13 @@ from repro.recipes.recipe import Claimed, Recipe
 from repro.results.history import Epoch
 from repro.results.records import Checkpoint, Result
 
+ACCURACIES = {"ap50", "ap", "precision", "recall"}
+
+
+def shown_checkpoint(asked_for: Checkpoint | None, split: str) -> Checkpoint:
+    """For a table on the split that chose the best epoch. A test split must choose nothing."""
+    return asked_for or ("last" if split.startswith("test") else "best")
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -22,6 +29,7 @@ class Measurement:
     history: Callable[[], Sequence[Epoch]]  # read only for plots
     class_ap50: dict[str, float] = field(default_factory=dict)
     result: Result | None = None  # an imported run has none
+    last_figures: dict[str, float] = field(default_factory=dict)  # accuracies at the last epoch
 
 
 class Earlier(NamedTuple):
@@ -41,6 +49,8 @@ class TableRow:
     runs: list[Measurement]
     outdated: str | None = None  # what `runs` were trained with, if today's would not be
     earlier: list[Earlier] = field(default_factory=list)  # not among `runs`
+    flaws: list[str] = field(default_factory=list)  # of imported logs, such as being unfinished
+    model: str | None = None  # the file that an imported row was trained from
 
     @property
     def label(self) -> str:
@@ -72,6 +82,8 @@ class Table:
     departures: list[str] = field(default_factory=list)  # from the recipe, which rule out a verdict
     smoke: bool = False
     imported: bool = False
+    log_warnings: list[str] = field(default_factory=list)  # what imported logs show to be amiss
+    log_method: list[str] = field(default_factory=list)  # how their figures were picked
     gflops_size: int | None = 640  # None when each row is counted at its own input size
     missing_files: list[str] = field(default_factory=list)  # plug-ins and weights that it names
     recipe_problem: str | None = None  # why the rows are from the stored specs alone

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from repro.arrays import Array
+from repro.data.watch import Watch
 from repro.errors import InputError, first_few
 from repro.files import decode, is_os_junk
 
@@ -46,11 +47,13 @@ class ParsedSource:
 
     classes: list[str]
     splits: dict[str, list[Sample]] = field(default_factory=dict)
-    watched: set[Path] = field(default_factory=set)  # the folders and files that were read
+    unlabelled: set[str] = field(default_factory=set)  # splits that have images alone
+    watch: Watch = field(default_factory=Watch)
     notes: list[str] = field(default_factory=list)
     normalised: bool = False  # boxes are fractions of the image's size
     classes_ordered: bool = True  # the source gives its classes an order
-    category_ids: list[int] | None = None
+    category_ids: list[int] | None = None  # of `classes`, in a COCO source
+    groups: list[str] = field(default_factory=list)  # of `classes`, those that only group others
 
     def add(self, split: str, samples: list[Sample]) -> None:
         """Add a split. It is an error if the source has two of the same name."""
@@ -122,7 +125,7 @@ def image_set_splits(
         return {}
     _, subfolders = next(walk_folders(image_sets, depth=0))
     image_sets = subfolders.get("main", image_sets)
-    parsed.watched.add(image_sets)
+    parsed.watch.files(image_sets)
     splits: dict[str, dict[str, Sample]] = {}
     for name, path in sorted(files_by_stem(image_sets, [".txt"]).items()):
         if (split := _SPLIT_NAMES.get(name.lower())) is None:  # such as VOC's lists by class

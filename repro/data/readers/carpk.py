@@ -26,7 +26,7 @@ def read(root: Path) -> ParsedSource:
             continue
         images = files_by_stem(subfolders["images"], IMAGE_SUFFIXES)
         label_files = files_by_stem(subfolders["annotations"], [".txt"])
-        parsed.watched |= {subfolders["images"], subfolders["annotations"]}
+        parsed.watch.files(subfolders["images"], subfolders["annotations"])
         paired = parsed.paired_stems(images, label_files)
         samples = {stem: _sample(images[stem], label_files[stem]) for stem in paired}
         splits = image_set_splits(subfolders.get("imagesets"), samples, parsed)

@@ -61,7 +61,8 @@ def read(root: Path) -> ParsedSource:
         dataset_root = root.parents[1] if root.parent.name.lower() == "annotations" else root.parent
     documents = {file: read_json(file, TypeAdapter(_Document)) for file in files}
     names = _class_names(documents)
-    parsed = ParsedSource(list(names.values()), category_ids=list(names), watched=set(files))
+    parsed = ParsedSource(list(names.values()), category_ids=list(names))
+    parsed.watch.files(*files)
     images_by_name = defaultdict(list)
     for image in images_under(dataset_root):
         images_by_name[image.name].append(image)
@@ -73,7 +74,7 @@ def read(root: Path) -> ParsedSource:
             candidates = images_by_name[PureWindowsPath(entry["file_name"]).name]
             image = _locate_image(entry["file_name"], candidates, file, dataset_root)
             samples.append(_sample(image, entry, annotations[str(entry["id"])], list(names)))
-        parsed.watched |= {sample.image.parent for sample in samples}
+        parsed.watch.files(*{sample.image.parent for sample in samples})
         parsed.add(split or "all", samples)
     return parsed
 

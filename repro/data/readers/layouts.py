@@ -27,8 +27,8 @@ DETECTABLE_LAYOUTS = ("yolo", "coco", "voc", "visdrone")
 _SINGLE_FILE = ("yolo", "coco")
 
 
-def read_layout(path: Path, layout: str) -> ParsedSource:
-    """Read a source in the given layout."""
+def read_layout(path: Path, layout: str, names: list[str] | None = None) -> ParsedSource:
+    """Read a source in the given layout. `names` name the classes, if the source does not."""
     if layout not in _READERS:
         raise InputError(unknown("format", layout, _READERS))
     if (parsed := _read_if_present(path, layout)).splits:
@@ -36,7 +36,7 @@ def read_layout(path: Path, layout: str) -> ParsedSource:
     raise InputError(f"found no labelled images in {path}. Expected {_READERS[layout].expects}.")
 
 
-def detect_layout(path: Path) -> tuple[str, ParsedSource]:
+def detect_layout(path: Path, names: list[str] | None = None) -> tuple[str, ParsedSource]:
     """The source's layout and contents. It must match exactly one layout."""
     outcomes: dict[str, ParsedSource | InputError] = {}
     for layout in DETECTABLE_LAYOUTS:

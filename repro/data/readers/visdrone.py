@@ -35,7 +35,7 @@ def read(root: Path) -> ParsedSource:
         label_files = files_by_stem(subfolders["annotations"], [".txt"])
         if not label_files:
             continue
-        parsed.watched |= {subfolders["images"], subfolders["annotations"]}
+        parsed.watch.files(subfolders["images"], subfolders["annotations"])
         samples = [
             _sample(images[stem], label_files[stem])
             for stem in parsed.paired_stems(images, label_files)

@@ -36,7 +36,7 @@ def read(root: Path) -> ParsedSource:
         images = files_by_stem(image_folder, IMAGE_SUFFIXES)
         if not images:
             continue
-        parsed.watched |= {image_folder, label_folder}
+        parsed.watch.files(image_folder, label_folder)
         paired = parsed.paired_stems(images, label_files)
         samples = {
             stem: _sample(images[stem], label_files[stem], parsed.classes) for stem in paired

@@ -44,9 +44,8 @@ def read(root: Path) -> ParsedSource:
     names = data_yaml.names
     if isinstance(names, dict) and sorted(names) != list(range(len(names))):
         raise InputError(f"{file}: the names must be numbered from 0, with no gaps.")
-    parsed = ParsedSource(
-        [names[index] for index in range(len(names))], normalised=True, watched={file}
-    )
+    parsed = ParsedSource([names[index] for index in range(len(names))], normalised=True)
+    parsed.watch.files(file)
     parts = {
         "train": data_yaml.train,
         "val": data_yaml.val or data_yaml.valid,
@@ -58,7 +57,7 @@ def read(root: Path) -> ParsedSource:
             entries = [entries]
         for entry in entries or []:
             if location := _locate(entry, file, data_yaml.path):
-                parsed.watched.add(location)
+                parsed.watch.files(location)
                 if location.is_dir():
                     images += images_under(location)
                 else:
@@ -128,7 +127,7 @@ def _samples(split: str, images: list[Path], parsed: ParsedSource) -> list[Sampl
     for folder in {image.parent for image in images}:
         label_folder = _label_folder(folder)
         labels[folder] = files_by_stem(label_folder, [".txt"])
-        parsed.watched |= {folder, label_folder}
+        parsed.watch.files(folder, label_folder)
         known_stems = files_by_stem(folder, IMAGE_SUFFIXES).keys() | {"classes"}  # classes.txt
         unused = [path for stem, path in labels[folder].items() if stem not in known_stems]
         parsed.note_skipped(unused, "label files with no image")

@@ -1,0 +1,73 @@
+"""Noticing that a source has changed, without reading its files."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from repro.files import digest, is_os_junk
+
+INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
+
+
+@dataclass
+class Watch:
+    """The state of what a reader used, taken before it was read, so that no edit is missed."""
+
+    contents: dict[Path, str] = field(default_factory=dict)
+    names: dict[Path, str] = field(default_factory=dict)
+
+    def files(self, *paths: Path) -> None:
+        """Watch files, or folders of images or labels. A path need not exist yet."""
+        for path in paths:
+            if path not in self.contents:
+                self.contents[path] = _contents_stamp(path)
+
+    def folder(self, path: Path) -> None:
+        """Watch a folder that was only searched, for new subfolders and JSON files."""
+        if path not in self.names:
+            self.names[path] = _names_stamp(path)
+
+    def relative_to(self, root: Path) -> tuple[list[str], list[str], str]:
+        """The paths given to `files` and to `folder`, and one stamp of them all."""
+        contents, names = (
+            sorted((os.path.relpath(path, root), stamp) for path, stamp in stamps.items())
+            for stamps in (self.contents, self.names)
+        )
+        watched, searched = ([path for path, _ in stamps] for stamps in (contents, names))
+        return watched, searched, digest([contents, names])
+
+
+def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
+    """Today's stamp of what `Watch.relative_to` gave."""
+    watch = Watch()
+    watch.files(*(Path(os.path.normpath(root / name)) for name in watched))
+    for name in searched:
+        watch.folder(Path(os.path.normpath(root / name)))
+    return watch.relative_to(root)[2]
+
+
+def _contents_stamp(path: Path) -> str:
+    if not path.is_dir():
+        return _size_and_times(path.stat()) if path.exists() else ""
+    lines = sorted(
+        f"{entry.name}/{_size_and_times(entry.stat()) if entry.is_file() else ''}"
+        for entry in _entries(path)
+    )
+    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
+
+
+def _names_stamp(path: Path) -> str:
+    entries = _entries(path) if path.is_dir() else []
+    return digest(
+        sorted(entry.name for entry in entries if entry.is_dir() or entry.name.endswith(".json"))
+    )
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not is_os_junk(entry.name) and entry.name != INDEX]
+
+
+def _size_and_times(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
