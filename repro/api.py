@@ -62,7 +62,11 @@ class Study:
         return _frame(tables_of(self.home, recipes, jobs[0].requests))
 
     def results(
-        self, *, protocol: str | None = None, checkpoint: Checkpoint = "best", earlier: bool = False
+        self,
+        *,
+        protocol: str | None = None,
+        checkpoint: Checkpoint | None = None,
+        earlier: bool = False,
     ) -> pd.DataFrame:
         """As `repro report --json`: a line for each row, under each setting that has been run."""
         return _frame(

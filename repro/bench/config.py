@@ -57,8 +57,8 @@ class BenchConfig:
         """The image caches of the train and val splits."""
         dataset = self.dataset
         train, val = (
-            scaled_images(dataset.split(name), imgsz or self.imgsz, dataset.cache_folder)
-            for name in (dataset.index.train, dataset.index.val)
+            scaled_images(split, imgsz or self.imgsz, dataset.cache_folder)
+            for split in dataset.training_splits()
         )
         return train, val
 

@@ -12,6 +12,7 @@ from repro.data.export import ExportFormat
 from repro.data.export import export as export_dataset
 from repro.data.library import dataset_names, open_dataset
 from repro.data.manifest import manifests
+from repro.data.outputs import outside_sources
 from repro.data.readers.layouts import DETECTABLE_LAYOUTS
 from repro.errors import InputError
 from repro.progress import notice
@@ -40,7 +41,7 @@ def list_datasets(as_json: Json = False) -> None:
     for name in dataset_names(home):
         dataset = Dataset.read(home / "datasets" / name)
         splits = dataset.index.splits
-        caveat = dataset.caveat(*splits)
+        caveat = "; ".join(filter(None, (dataset.caveat(*splits), dataset.leaks)))
         sizes = ", ".join(f"{split} {entry.images:,}" for split, entry in splits.items())
         states[name] = f"{sizes} ({caveat})" if caveat else sizes
     if as_json:
@@ -153,13 +154,14 @@ def stats(
     if out is not None:
         from repro.report.dataset_plots import draw_dataset
 
-        notice(f"Wrote {', '.join(map(str, draw_dataset(dataset, imgsz, out)))}")
+        with outside_sources(workspace(), out):
+            notice(f"Wrote {', '.join(map(str, draw_dataset(dataset, imgsz, out)))}")
     if as_json:
         print_json(split_stats)
         return
     for sheet in dataset_sheets(split_stats, imgsz):
         show(sheet)
-    for line in dataset_warnings(split_stats):
+    for line in dataset_warnings(split_stats, dataset.leaks):
         say(line, "yellow")
 
 
@@ -174,7 +176,8 @@ def export(
     Example: repro data export visdrone --format yolo --out visdrone-yolo
     """
     dataset = open_dataset(workspace(), name)
-    export_dataset(dataset, layout, out)
+    with outside_sources(workspace(), out):
+        export_dataset(dataset, layout, out)
     caveat = dataset.caveat(*dataset.index.splits)
     say(f"Wrote {out}" + (f" ({caveat})" if caveat else ""))
 
@@ -189,5 +192,5 @@ def _summarise(dataset: Dataset, as_json: bool) -> None:
     else:
         say(f"{dataset.name} is ready, with the classes {', '.join(dataset.index.classes)}.\n")
         show(dataset_sheets(split_stats)[0])
-    for line in dataset_warnings(split_stats):
+    for line in dataset_warnings(split_stats, dataset.leaks):
         notice(line, "yellow")

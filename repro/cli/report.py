@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from repro.cli.options import Json, Protocol, WhichEpoch
+from repro.cli.options import Json, Protocol
+from repro.data.outputs import outside_sources
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.report.collect import Collector
@@ -13,6 +14,7 @@ from repro.report.publish import Format, publish, render
 from repro.report.terminal import show_report
 from repro.report.verdicts import Analysis, unsupported
 from repro.results.imported import import_runs
+from repro.results.records import Checkpoint
 from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
 
@@ -28,7 +30,12 @@ def report(
         Path | None, Option(help="Write the report and its plots to this folder.")
     ] = None,
     protocol: Protocol = None,
-    checkpoint: WhichEpoch = "best",
+    checkpoint: Annotated[
+        Checkpoint | None,
+        Option(
+            help="Show each run's best epoch, or its last. Default: best, but last on a test split."
+        ),
+    ] = None,
     scenes: Annotated[
         bool, Option("--scenes", help="With --out, also draw detections on the data's images.")
     ] = False,
@@ -57,7 +64,9 @@ def report(
     tables = Collector(home, known_protocol(protocol), checkpoint, earlier).tables(recipes or [])
     analyses = [Analysis(table) for table in tables]
     if out is not None:
-        notice(f"Wrote {publish(analyses, form or 'markdown', out, home if scenes else None)}")
+        with outside_sources(home, out):
+            page = publish(analyses, form or "markdown", out, home if scenes else None)
+        notice(f"Wrote {page}")
     if as_json or (form and out is None):
         print(render(analyses, "json" if as_json or not form else form), end="")
     elif out is None:

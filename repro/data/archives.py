@@ -2,16 +2,16 @@
 
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from filelock import FileLock
-
 from repro.errors import InputError
-from repro.files import atomic_folder, digest, is_os_junk, remove_drafts, require_space
+from repro.files import NOT_DATA, atomic_folder, digest, is_os_junk, remove_drafts, require_space
 from repro.progress import track
 
+UNPACKED = "unpacked"  # in a dataset's folder
 MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_MEMBERS = 2_000_000
 MAX_EXPANSION = 200  # images hardly compress, and labels about ten times
@@ -33,17 +33,27 @@ def unpack_if_zip(path: Path, folder: Path, ask_password: AskPassword | None = N
             members = checked_members(archive, MAX_UNPACKED_BYTES)
             content_digest = digest([(member.filename, member.CRC) for member in members])
             # The archive's name is kept, since it may be all that names the split.
-            location = Path("unpacked", content_digest, path.stem)
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / ".unpack.lock"):
-                if not (folder / location).is_dir():
-                    _extract(archive, members, folder / location, ask_password)
+            location = Path(UNPACKED, content_digest, path.stem)
+            if not (folder / location).is_dir():
+                _extract(archive, members, folder / location, ask_password)
+                (folder / UNPACKED / NOT_DATA).touch()
     except (BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise InputError(
             f"cannot unpack {path}: {error}. Get the file again, or unpack it yourself and pass "
             "the folder."
         ) from None
     return location.as_posix()
+
+
+@contextmanager
+def naming_the_zip(copy: Path, archive: Path) -> Iterator[None]:
+    """In errors, name a file by its place in the zip, since a copy that failed is deleted."""
+    try:
+        yield
+    except InputError as error:
+        if archive.suffix.lower() != ".zip" or not archive.is_file():
+            raise
+        raise InputError(str(error).replace(str(copy), str(archive))) from None
 
 
 def checked_members(archive: ZipFile, limit: int) -> list[ZipInfo]:

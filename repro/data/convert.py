@@ -1,97 +1,123 @@
-"""Converting a reader's samples to the arrays and index that the workspace stores."""
+"""Converting a reader's samples to splits."""
 
-import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from repro.arrays import Array
-from repro.data.dataset import Dataset, Draw, Index, Source, SplitEntry, labels_path
+from repro.data.holdout import drawn
 from repro.data.images import ImageInfo, read_image_info, thread_map
+from repro.data.index import Source
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.layouts import read_layout
-from repro.data.split import Kind
-from repro.data.watch import INDEX
+from repro.data.split import Kind, Split
+from repro.data.watch import Stamped
 from repro.errors import InputError, first_few, unknown
-from repro.files import atomic_file, digest
 from repro.progress import notice, track
-from repro.schema import write_stored
+
+
+class Converted(NamedTuple):
+    """A split that is yet to be stored. It gets its fingerprint then."""
+
+    split: Split
+    source: Source
+    stamped: Stamped
 
 
 def convert(
     folder: Path,
-    index: Index,
     sources: dict[str, Source],
     already_parsed: dict[str, ParsedSource] | None = None,
-) -> Dataset:
-    """Convert splits from their sources, and add them to those that `index` has."""
+    known_classes: Collection[str] = (),
+) -> dict[str, Converted]:
+    """Read splits from their sources. On a re-read, `known_classes` are the dataset's so far."""
     parsed_by_path = dict(already_parsed or {})
     for source in sources.values():
         if source.path not in parsed_by_path:
-            parsed_by_path[source.path] = read_layout(
-                folder / source.path, source.layout, source.classes
-            )
+            root = folder / source.path
+            parsed_by_path[source.path] = read_layout(root, source.layout, source.classes)
     notes = [note for parsed in parsed_by_path.values() for note in parsed.notes]
     for note in dict.fromkeys(notes):
         notice(note, "yellow")
 
-    arrays, entries = {}, {}
+    converted = {}
+    image_infos: dict[Path, ImageInfo] = {}  # splits can share images, as trainval and val do
     for name, source in sources.items():
         parsed, root = parsed_by_path[source.path], folder / source.path
         if source.part not in parsed.splits:
             raise InputError(f"{root}: {unknown('split', source.part, parsed.splits)}")
-        manifest = manifests()[source.manifest] if source.manifest else None
-        classes, class_map = _map_classes(parsed, source, manifest)
-        samples = sorted(_apply_draws(parsed.splits[source.part], source.draws), key=_by_name)
-        if not samples:
-            raise InputError(f"the {name} split would have no images.")
-        pending_infos = thread_map(read_image_info, [sample.image for sample in samples])
-        image_infos = list(track(pending_infos, f"Reading {name}", len(samples)))
-        _check_stated_sizes(samples, image_infos, strict=manifest is None)
-        arrays[name] = _split_arrays(samples, image_infos, root, class_map, parsed.normalised)
-        watched, searched, stamp = parsed.watch.relative_to(root)
-        entries[name] = SplitEntry(
-            source=source,
-            watched=watched,
-            searched=searched,
-            stamp=stamp,
-            fingerprint=_fingerprint(classes, arrays[name], image_infos),
-            images=len(samples),
-            objects=int((arrays[name]["kind"] == Kind.OBJECT).sum()),
-            labelled=source.part not in parsed.unlabelled,
-        )
-        category_ids = parsed.category_ids
-        if category_ids:
-            category_ids = [category_ids[parsed.classes.index(picked)] for picked in classes]
-        index = index.model_copy(
-            update={
-                "classes": classes,
-                "category_ids": category_ids,
-                "categories": dict(zip(parsed.category_ids or [], parsed.classes, strict=False)),
-                "source_classes": [name for name in parsed.classes if name not in parsed.groups],
-                "splits": index.splits | entries,
-            }
-        )
-    return _save(Dataset(folder, index), arrays)
+        unread = [
+            sample.image for sample in parsed.splits[source.part] if sample.image not in image_infos
+        ]
+        pending = track(thread_map(read_image_info, unread), f"Reading {name}", len(unread))
+        image_infos.update(zip(unread, pending, strict=True))
+        split = _split(parsed, source, root, image_infos, known_classes)
+        for draw in source.draws:
+            split = drawn(split, draw)
+        converted[name] = Converted(split, source, parsed.watch.relative_to(root))
+    return converted
+
+
+def _split(
+    parsed: ParsedSource,
+    source: Source,
+    root: Path,
+    image_infos: dict[Path, ImageInfo],
+    known_classes: Collection[str],
+) -> Split:
+    manifest = manifests()[source.manifest] if source.manifest else None
+    classes, class_map = _map_classes(parsed, source, manifest, known_classes)
+    samples = sorted(parsed.splits[source.part], key=_by_name)
+    infos = [image_infos[sample.image] for sample in samples]
+    _check_stated_sizes(samples, infos, strict=manifest is None)
+
+    sizes = np.array([(info.width, info.height) for info in infos], np.int64)
+    image = np.repeat(np.arange(len(samples)), [len(sample.label) for sample in samples])
+    boxes = np.concatenate([sample.boxes for sample in samples])
+    if parsed.normalised:
+        boxes = (boxes * np.tile(sizes[image], 2)).round(4)
+    label = class_map[np.concatenate([sample.label for sample in samples])]
+    kind = np.concatenate([sample.kind for sample in samples]).astype(np.int8)
+    kind[(label < 0) & (kind != Kind.REGION)] = Kind.OTHER
+    categories = dict(zip(parsed.category_ids or [], parsed.classes, strict=False))
+    ids_by_name = {name: category_id for category_id, name in reversed(categories.items())}
+    return Split(
+        name=source.part,
+        classes=classes,
+        fingerprint="",
+        root=root,
+        files=_relative_paths([sample.image for sample in samples], root),
+        sizes=sizes,
+        image=image,
+        boxes=boxes + 0.0,  # so that -0.0 and 0.0 have one fingerprint
+        label=label,
+        kind=kind,
+        checksums=[info.checksum.hex() for info in infos],
+        image_ids=[sample.id for sample in samples if sample.id],
+        category_ids=[ids_by_name[name] for name in classes] if categories else None,
+        categories=categories,
+        source_classes=[name for name in parsed.classes if name not in parsed.groups],
+        labelled=source.part not in parsed.unlabelled,
+    )
 
 
 def _by_name(sample: Sample) -> tuple[str, Path]:
     return sample.image.stem, sample.image
 
 
-def _apply_draws(samples: list[Sample], draws: list[Draw]) -> list[Sample]:
-    """Shuffle and slice. The order is by a hash of seed and name, so the same on every machine."""
-    for draw in draws:
-        order = np.argsort([digest([draw.seed, sample.image.stem]) for sample in samples])
-        samples = [samples[index] for index in order[draw.start : draw.stop]]
-    return samples
+def _relative_paths(paths: list[Path], root: Path) -> list[str]:
+    """`relpath` is slow, so it is called once for each folder."""
+    parts = [os.path.split(path) for path in paths]
+    folders = {folder: os.path.relpath(folder, root) for folder in {part[0] for part in parts}}
+    return [os.path.normpath(f"{folders[folder]}/{name}") for folder, name in parts]
 
 
 def _map_classes(
-    parsed: ParsedSource, source: Source, manifest: Manifest | None
+    parsed: ParsedSource, source: Source, manifest: Manifest | None, known_classes: Collection[str]
 ) -> tuple[list[str], Array]:
     """The dataset's class names, and a map from the source's class indices to the dataset's.
 
@@ -108,7 +134,9 @@ def _map_classes(
     if source.classes:
         classes = source.classes
     elif parsed.classes_ordered:
-        classes = [name for name in dict.fromkeys(source_names) if name not in parsed.groups]
+        # A grouping category that a stored dataset has as a class stays: its runs detect it.
+        groups = set(parsed.groups).difference(known_classes)
+        classes = [name for name in dict.fromkeys(source_names) if name not in groups]
     else:
         classes = sorted(set(source_names))
     class_map = [classes.index(name) if name in classes else -1 for name in source_names]
@@ -130,58 +158,3 @@ def _check_stated_sizes(samples: list[Sample], image_infos: list[ImageInfo], str
         )
     if mismatches:
         notice(f"Sizes are taken from the images: {first_few(mismatches, 1)}.", "yellow")
-
-
-def _split_arrays(
-    samples: list[Sample],
-    image_infos: list[ImageInfo],
-    root: Path,
-    class_map: Array,
-    normalised: bool,
-) -> dict[str, Array]:
-    sizes = np.array([(info.width, info.height) for info in image_infos], np.int64)
-    image = np.repeat(np.arange(len(samples)), [len(sample.label) for sample in samples])
-    boxes = np.concatenate([sample.boxes for sample in samples])
-    if normalised:
-        boxes = (boxes * np.tile(sizes[image], 2)).round(4)
-    label = class_map[np.concatenate([sample.label for sample in samples])]
-    kind = np.concatenate([sample.kind for sample in samples]).astype(np.int8)
-    kind[(label < 0) & (kind != Kind.REGION)] = Kind.OTHER
-    return {
-        "files": np.array([os.path.relpath(sample.image, root) for sample in samples]),
-        "checksums": np.array([info.checksum.hex() for info in image_infos]),
-        "image_ids": np.array([sample.id for sample in samples if sample.id], np.str_),
-        "sizes": sizes,
-        "image": image,
-        "boxes": boxes + 0.0,  # so that -0.0 and 0.0 have one fingerprint
-        "label": label,
-        "kind": kind,
-    }
-
-
-def _fingerprint(classes: list[str], arrays: dict[str, Array], image_infos: list[ImageInfo]) -> str:
-    """A hash of content alone: the same on any machine, however the label files were saved."""
-    content = hashlib.sha256(b"".join(info.checksum for info in image_infos))
-    for key in ("image", "boxes", "label", "kind"):
-        content.update(arrays[key].astype("<f8").tobytes())
-    return digest([classes, content.hexdigest()])
-
-
-def _save(dataset: Dataset, arrays: dict[str, dict[str, Array]]) -> Dataset:
-    """Write the new splits and then the index, and drop what no split refers to any more."""
-    folder, splits = dataset.folder, dataset.index.splits
-    paths = {name: labels_path(folder, entry.fingerprint, name) for name, entry in splits.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        old_splits = Dataset.read(folder).index.splits if (folder / INDEX).is_file() else {}
-        for name, columns in arrays.items():
-            with atomic_file(paths[name]) as file:
-                np.savez(file, allow_pickle=False, **columns)
-        write_stored(folder / INDEX, dataset.index)
-        fingerprints = {entry.fingerprint for entry in splits.values()}
-        for name, entry in old_splits.items():
-            if entry.fingerprint not in fingerprints:
-                labels_path(folder, entry.fingerprint, name).unlink(missing_ok=True)
-                for cache in dataset.cache_folder.glob(f"{entry.fingerprint}-*.rgb"):
-                    cache.unlink()
-    return dataset

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-from repro.data.archives import unpack_if_zip
-from repro.data.convert import convert
-from repro.data.dataset import Dataset, Draw, Index, Packed, Source
+from repro.data.archives import naming_the_zip, unpack_if_zip
+from repro.data.dataset import Dataset
+from repro.data.index import Draw, Holdout, Packed, Source
 from repro.data.library import SMOKE, dataset_folder, open_dataset
 from repro.data.manifest import manifests
+from repro.data.outputs import hide_workspace
 from repro.data.readers.layouts import detect_layout, read_layout
+from repro.data.refresh import save_own, save_subset
+from repro.data.storage import stored, writing
 from repro.errors import InputError
+from repro.progress import notice
 
 
 def add(
@@ -24,43 +28,30 @@ def add(
     folder = _custom_folder(home, name)
     if classes and len(set(classes)) < len(classes):
         raise InputError("--classes names a class twice.")
-    location = unpack_if_zip(path, folder)
-    if layout:
-        parsed = read_layout(folder / location, layout, classes)
-    else:
-        layout, parsed = detect_layout(folder / location, classes)
-    sources = {
-        part: Source(
-            path=location, layout=layout, part=part, classes=classes, packed=Packed.at(path)
-        )
-        for part in parsed.splits
-    }
-    if holdout is not None:
-        if "val" in sources:
-            raise InputError(f"{path} has a val split already. Leave out --holdout.")
-        train_parts = [part for part in sources if part.startswith("train")]
-        source = sources.pop(train_parts[0] if train_parts else next(iter(sources)))
-        num_val = max(round(holdout * len(parsed.splits[source.part])), 1)
-        sources["train"] = _with_draw(source, Draw(seed=seed, start=num_val))
-        sources["val"] = _with_draw(source, Draw(seed=seed, stop=num_val))
-    return convert(folder, Index(origin="own"), sources, {location: parsed})
+    held_out = None if holdout is None else Holdout(fraction=holdout, seed=seed)
+    with writing(folder):
+        replaced, packed = stored(folder), Packed.at(path)
+        location = unpack_if_zip(path, folder)
+        hide_workspace(home, folder / location)
+        with naming_the_zip(folder / location, path):
+            if layout:
+                parsed = read_layout(folder / location, layout, classes)
+            else:
+                layout, parsed = detect_layout(folder / location, classes)
+            source = Source(path=location, layout=layout, part="", classes=classes, packed=packed)
+            return _announce(replaced, save_own(folder, source, parsed, held_out))
 
 
 def subset(
     home: Path, name: str, parent_name: str, max_images: dict[str, int], seed: int = 0
 ) -> Dataset:
     """A seeded sample of another dataset, with `max_images` for each of `train` and `val`."""
-    if name == parent_name:
-        raise InputError("a subset needs a different name from the dataset that it samples.")
-    folder, parent = _custom_folder(home, name), open_dataset(home, parent_name)
-    used = parent.for_training()
-    sources = {}
-    for role, split in {"train": used.train, "val": used.val}.items():
-        source = parent.entry(split).source
-        source = source.model_copy(update={"path": str(parent.folder / source.path)})
-        sources[role] = _with_draw(source, Draw(seed=seed, stop=max_images[role]))
-    subset_of = f"{parent_name} ({used.caveat})" if used.caveat else parent_name
-    return convert(folder, Index(origin="own", subset_of=subset_of), sources)
+    folder = _custom_folder(home, name)
+    parent = open_dataset(home, parent_name, subsets=(name,))
+    draws = {role: Draw(seed=seed, stop=count) for role, count in max_images.items()}
+    with writing(folder):
+        replaced = stored(folder)
+        return _announce(replaced, save_subset(folder, parent, draws))
 
 
 def _custom_folder(home: Path, name: str) -> Path:
@@ -73,5 +64,11 @@ def _custom_folder(home: Path, name: str) -> Path:
     return dataset_folder(home, name)
 
 
-def _with_draw(source: Source, draw: Draw) -> Source:
-    return source.model_copy(update={"draws": [*source.draws, draw]})
+def _announce(replaced: Dataset | None, dataset: Dataset) -> Dataset:
+    if replaced and replaced.index.fingerprints != dataset.index.fingerprints:
+        notice(
+            f"This replaces the earlier {dataset.name}, and any runs on that are now stale. "
+            f"It was made by: {replaced.add_command()}",
+            "yellow",
+        )
+    return dataset

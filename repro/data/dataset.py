@@ -1,81 +1,28 @@
 """A converted dataset in the workspace. Its images stay where the source has them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
-from typing import Literal
+from shlex import join
+from zipfile import BadZipFile
 
 import numpy as np
-from pydantic import Field
 
+from repro.data.holdout import plan_holdout
+from repro.data.index import Holdout, Index, SplitEntry
 from repro.data.manifest import manifests
 from repro.data.split import Split
-from repro.data.watch import INDEX, stamp
+from repro.data.watch import INDEX
 from repro.errors import InputError, unknown
 from repro.files import digest
+from repro.progress import counted
 from repro.schema import Record, read_stored
 
-
-class Draw(Record):
-    """A slice of a split's images, in the shuffled order that a seed gives them."""
-
-    seed: int
-    start: int = 0
-    stop: int | None = None
+ARRAYS = ("sizes", "image", "boxes", "label", "kind")  # what is stored of a `Split`
+LISTS = ("files", "checksums", "image_ids")
 
 
-class Packed(Record):
-    """The user's zip that a source was unpacked from."""
-
-    path: str
-    stamp: str
-
-    @classmethod
-    def at(cls, path: Path) -> "Packed | None":
-        """As it is now, if it is a zip and is there."""
-        path = path.expanduser().resolve()
-        is_zip = path.is_file() and path.suffix.lower() == ".zip"
-        return cls(path=str(path), stamp=stamp(path, ["."], [])) if is_zip else None
-
-
-class Source(Record):
-    """Where a split is read from, and how, so that it can be read again."""
-
-    path: str  # absolute, or relative to the dataset's folder
-    layout: str
-    part: str  # the split's name in the source
-    classes: list[str] | None = None  # the classes picked, in order
-    manifest: str | None = None  # the published dataset's name, if this is one
-    packed: Packed | None = None
-    draws: list[Draw] = Field(default_factory=list)
-
-
-class SplitEntry(Record):
-    """One converted split."""
-
-    source: Source
-    watched: list[str]  # the folders and files that were read, relative to the source
-    searched: list[str] = Field(default_factory=list)  # folders that were only looked through
-    stamp: str  # a digest of their names, sizes and times
-    fingerprint: str
-    images: int
-    objects: int
-    labelled: bool = True
-
-
-class Index(Record):
-    """`dataset.json`. It is written last, so a dataset that has one is complete."""
-
-    format: int = 1
-    origin: Literal["published", "own", "generated"]
-    subset_of: str | None = None
-    classes: list[str] = Field(default_factory=list)
-    category_ids: list[int] | None = None  # each class's id in a COCO source
-    categories: dict[int, str] = Field(default_factory=dict)  # all of that source's, by id
-    source_classes: list[str] = Field(default_factory=list)  # in its order, before `--classes`
-    train: str = "train"
-    val: str = "val"
-    splits: dict[str, SplitEntry] = Field(default_factory=dict)
+def fetch_command(name: str) -> str:
+    return f"repro data fetch {name}" + (" --from PATH" if manifests()[name].by_hand else "")
 
 
 class DataUsed(Record):
@@ -89,6 +36,7 @@ class DataUsed(Record):
     train_images: int
     val_images: int
     caveat: str | None = None
+    leaks: str | None = None  # how many training images are in val or test, and what was done
 
 
 @dataclass(frozen=True)
@@ -109,6 +57,11 @@ class Dataset:
         return self.folder / "image-cache"
 
     @property
+    def digest(self) -> str:
+        """Changes whenever the dataset is made again, or moved."""
+        return digest([str(self.folder), self.index.model_dump_json()])
+
+    @property
     def default_split(self) -> str:
         """The split to score on: the validation split, or the only one there is."""
         splits = list(self.index.splits)
@@ -120,25 +73,39 @@ class Dataset:
             raise InputError(f"dataset {self.name}: {problem}")
         return self.index.splits[split]
 
+    def labels_path(self, split: str) -> Path:
+        """Where a split's arrays are kept."""
+        return self.folder / "converted" / f"{split}-{self.entry(split).fingerprint}.npz"
+
     def split(self, name: str) -> Split:
         """Load a split's labels."""
-        entry = self.entry(name)
-        with np.load(labels_path(self.folder, entry.fingerprint, name)) as stored:
-            arrays = {key: stored[key] for key in ("sizes", "image", "boxes", "label", "kind")}
-            return Split(
-                name=name,
-                classes=self.index.classes,
-                fingerprint=entry.fingerprint,
-                root=self.folder / entry.source.path,
-                files=stored["files"].tolist(),
-                checksums=stored["checksums"].tolist(),
-                image_ids=stored["image_ids"].tolist(),
-                category_ids=self.index.category_ids,
-                categories=self.index.categories,
-                source_classes=self.index.source_classes,
-                labelled=entry.labelled,
-                **arrays,
-            )
+        entry, path = self.entry(name), self.labels_path(name)
+        try:
+            with np.load(path) as stored:
+                fields = {key: stored[key] for key in ARRAYS}
+                fields |= {key: stored[key].tolist() for key in LISTS}
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            path.unlink()
+            raise InputError(f"{path} was damaged. Repeat the command to rebuild it.") from None
+        return Split(
+            name=name,
+            classes=self.index.classes,
+            fingerprint=entry.fingerprint,
+            root=self.folder / entry.source.path,
+            category_ids=self.index.category_ids,
+            categories=self.index.categories,
+            source_classes=self.index.source_classes,
+            labelled=entry.labelled,
+            **fields,
+        )
+
+    def training_splits(self) -> tuple[Split, Split]:
+        """The images that a run trains on, and those that it validates on."""
+        train, val = self.split(self.index.train), self.split(self.index.val)
+        if self._left_out:
+            kept = train.select(np.delete(np.arange(len(train)), self._left_out))
+            train = replace(kept, fingerprint=self._training_fingerprint)
+        return train, val
 
     def caveat(self, *splits: str) -> str | None:
         """How these splits differ from the published data. It is shown beside their results."""
@@ -158,41 +125,80 @@ class Dataset:
                 shortfalls.append(f"{name} has {entry.objects:,} of {published.objects:,} objects")
         return f"partial copy: {', '.join(shortfalls)}" if shortfalls else None
 
+    @property
+    def leaks(self) -> str | None:
+        """How many training images are also in val or test, and what training does about it."""
+        if not self.index.leaks:
+            return None
+        treatment = "left out of training" if self._left_out else "trained on, as published"
+        return (
+            f"{counted(len(self.index.leaks), 'training image')} also in val or test: {treatment}"
+        )
+
     def for_training(self) -> DataUsed:
         """Describe the training and validation splits, which must both be there."""
         names = (self.index.train, self.index.val)
         if missing := [name for name in names if name not in self.index.splits]:
-            advice = f"Get the rest with: repro data fetch {self.name}"
-            if self.index.origin != "published":
-                source = next(iter(self.index.splits.values())).source
-                classes_option = ""
-                if source.classes:
-                    classes_option = f" --classes {quote(','.join(source.classes))}"
-                advice = (
-                    f"Hold out 10% for validation with: repro data add {self.name} "
-                    f"--from {quote(str(self.folder / source.path))}{classes_option} "
-                    "--holdout 0.1"
-                )
             raise InputError(
                 f"training needs a {' and a '.join(missing)} split, and {self.name} has only: "
-                f"{', '.join(self.index.splits)}. {advice}"
+                f"{', '.join(self.index.splits)}. {self._how_to_get_a_val()}"
             )
         train, val = map(self.entry, names)
-        for name, entry in zip(names, (train, val), strict=True):
-            if not entry.objects:
+        if len(self._left_out) == train.images:
+            raise InputError(
+                f"every training image of {self.name} is also in val or test, so none is left to "
+                f"train on. {self._how_to_get_a_val()}"
+            )
+        objects = self.training_splits()[0].trainable.sum() if self._left_out else train.objects
+        for name, count in zip(names, (objects, val.objects), strict=True):
+            if not count:
                 raise InputError(f"the {name} split of {self.name} has no objects.")
         return DataUsed(
             name=self.name,
-            fingerprint=digest([train.fingerprint, val.fingerprint]),
+            fingerprint=digest([self._training_fingerprint, val.fingerprint]),
             classes=self.index.classes,
             train=self.index.train,
             val=self.index.val,
-            train_images=train.images,
+            train_images=train.images - len(self._left_out),
             val_images=val.images,
             caveat=self.caveat(*names),
+            leaks=self.leaks,
         )
 
+    def add_command(self, path: str | None = None, holdout: Holdout | None = None) -> str:
+        """The command that makes this dataset, or does so with another path or holdout."""
+        index, source = self.index, next(iter(self.index.splits.values())).source
+        if index.parent:
+            train, val = (self.entry(name).source.draws[-1] for name in ("train", "val"))
+            sizes = f"--train {train.stop} --val {val.stop} --seed {train.seed}"
+            return f"repro data subset {self.name} --from {index.parent} {sizes}"
+        path = path or (source.packed.path if source.packed else str(self.folder / source.path))
+        if index.origin == "published":
+            return join(["repro", "data", "fetch", self.name, "--from", path])
+        words = ["repro", "data", "add", self.name, "--from", path, "--format", source.layout]
+        if source.classes:
+            words += ["--classes", ",".join(source.classes)]
+        if holdout := holdout or index.held_out:
+            words += ["--holdout", f"{holdout.fraction:.8g}", "--seed", str(holdout.seed)]
+        return join(words)
 
-def labels_path(folder: Path, fingerprint: str, split: str) -> Path:
-    """Where a split's arrays are kept."""
-    return folder / "converted" / f"{split}-{fingerprint}.npz"
+    @property
+    def _left_out(self) -> list[int]:
+        return [] if self.index.origin == "published" else self.index.leaks
+
+    @property
+    def _training_fingerprint(self) -> str:
+        whole = self.entry(self.index.train).fingerprint
+        return f"{whole}-{digest(self._left_out)}" if self._left_out else whole
+
+    def _how_to_get_a_val(self) -> str:
+        if self.index.origin == "published":
+            return f"Get the rest with: {fetch_command(self.name)}"
+        if self.index.parent:
+            return "Draw a larger subset, or one with another --seed."
+        holdout = Holdout(fraction=0.1)
+        try:
+            plan_holdout({name: self.split(name) for name in self.index.splits}, holdout)
+        except InputError:
+            return "Add more images to its source, in a split named train."
+        return f"Hold out 10% for validation with: {self.add_command(holdout=holdout)}"

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from repro.data.archives import AskPassword, unpack_if_zip
+from repro.data.archives import AskPassword, naming_the_zip, unpack_if_zip
 from repro.data.convert import convert
-from repro.data.dataset import Dataset, Index, Packed, Source
+from repro.data.dataset import Dataset
+from repro.data.index import Index, Packed, Source
 from repro.data.library import dataset_folder
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.layouts import read_layout
-from repro.data.watch import INDEX
+from repro.data.storage import save, stored, writing
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import notice
 
@@ -42,10 +43,11 @@ def fetch(
         paths = _downloads(name, folder, wanted)
     converted = set()
     for path in paths:
-        location = unpack_if_zip(path, folder, ask_password)
-        converted |= _convert_source(
-            name, folder, location, wanted, Packed.at(path) if copies else None
-        )
+        with writing(folder):
+            packed = Packed.at(path) if copies else None
+            location = unpack_if_zip(path, folder, ask_password)
+            with naming_the_zip(folder / location, path):
+                converted |= _convert_source(name, folder, location, wanted, packed)
     if copies and (missing := [split for split in splits or () if split not in converted]):
         raise InputError(f"found no {' or '.join(missing)} split in {copies[0]}.")
     if copies and not converted:
@@ -77,13 +79,13 @@ def _convert_source(
         for split, part in parts.items()
     }
     if sources:
-        convert(folder, _current_index(folder, manifest), sources, {location: parsed})
+        save(folder, _current_index(folder, manifest), convert(folder, sources, {location: parsed}))
     return set(sources)
 
 
 def _current_index(folder: Path, manifest: Manifest) -> Index:
-    if (folder / INDEX).is_file():
-        return Dataset.read(folder).index
+    if dataset := stored(folder):
+        return dataset.index
     return Index(origin="published", train=manifest.train, val=manifest.val)
 
 

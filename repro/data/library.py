@@ -1,16 +1,14 @@
 """The datasets of a workspace: finding and opening them."""
 
-from itertools import product
 from pathlib import Path
+from zipfile import is_zipfile
 
-from filelock import FileLock
-
-from repro.data.archives import unpack_if_zip
-from repro.data.dataset import Dataset, Index, Packed, Source, SplitEntry, labels_path
+from repro.data.dataset import Dataset, fetch_command
+from repro.data.index import Index, Packed, Source
 from repro.data.manifest import manifests
 from repro.data.watch import INDEX, stamp
 from repro.errors import InputError, unknown
-from repro.files import atomic_folder, plain_name
+from repro.files import NOT_DATA, atomic_folder, plain_name
 from repro.progress import notice
 
 SMOKE = "smoke"
@@ -18,6 +16,10 @@ SMOKE = "smoke"
 
 class MissingDatasetError(InputError):
     """A published dataset has not been fetched yet."""
+
+
+class SourceGoneError(InputError):
+    """A dataset's images are not where it read them."""
 
 
 def dataset_folder(home: Path, name: str) -> Path:
@@ -29,82 +31,73 @@ def dataset_names(home: Path) -> list[str]:
     return sorted(path.parent.name for path in (home / "datasets").glob(f"*/{INDEX}"))
 
 
-def open_dataset(home: Path, name: str) -> Dataset:
-    """Open a dataset, converting it again first if its source has changed."""
+def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Dataset:
+    """Open a dataset, made again first if its source or its parent has changed.
+
+    `subsets` are those that are being drawn from it.
+    """
+    if name in subsets:
+        raise InputError(f"{name} cannot be a subset of itself. Give the subset another name.")
     folder = dataset_folder(home, name)
     if (folder / INDEX).is_file():
-        return _reconvert_if_changed(Dataset.read(folder))
+        dataset, parent = Dataset.read(folder), None
+        if dataset.index.parent in dataset_names(home):
+            parent = open_dataset(home, str(dataset.index.parent), (*subsets, name))
+        return dataset if _is_current(dataset, parent) else _refresh(folder, parent)
     if name == SMOKE:
         return _generate_smoke(folder)
     if name in manifests():
-        from_option = " --from PATH" if manifests()[name].by_hand else ""
         raise MissingDatasetError(
-            f"{name} is not in {folder.parent} yet. Get it with: "
-            f"repro data fetch {name}{from_option}"
+            f"{name} is not in {folder.parent} yet. Get it with: {fetch_command(name)}"
         )
     problem = unknown("dataset", name, [*dataset_names(home), *manifests(), SMOKE])
     raise InputError(f"{problem} Or add it with: repro data add {name} --from PATH")
 
 
-def _reconvert_if_changed(dataset: Dataset) -> Dataset:
-    folder, splits = dataset.folder, dataset.index.splits
-    sources = {
-        name: _unpack_if_changed(_follow_move(entry, folder), folder)
-        for name, entry in splits.items()
-    }
-    for source in sources.values():
-        if not (root := folder / source.path).exists():
-            verb = "fetch" if dataset.index.origin == "published" else "add"
-            raise InputError(
-                f"{dataset.name} reads its images from {root}, which is gone. Put it back, or "
-                f"say where it is now: repro data {verb} {dataset.name} --from PATH"
-            )
-    if all(
-        sources[name] == entry.source
-        and stamp(folder / entry.source.path, entry.watched, entry.searched) == entry.stamp
-        and labels_path(folder, entry.fingerprint, name).is_file()
-        for name, entry in splits.items()
-    ):
-        return dataset
-    from repro.data.convert import convert
-
-    notice(f"The source of {dataset.name} has changed or moved. Reading it again.", "yellow")
-    return convert(folder, dataset.index, sources)
+def _is_current(dataset: Dataset, parent: Dataset | None) -> bool:
+    splits = dataset.index.splits
+    if not all(is_zipfile(dataset.labels_path(name)) for name in splits):
+        return False
+    if parent:
+        return dataset.index.parent_digest == parent.digest
+    # The splits of one source share a stamp, so it is taken once.
+    for entry in {(entry.source.path, entry.stamp): entry for entry in splits.values()}.values():
+        root, packed = dataset.folder / entry.source.path, entry.source.packed
+        if packed and Packed.at(Path(packed.path)) not in (None, packed):
+            return False
+        if not root.exists() or stamp(root, entry.watched, entry.searched) != entry.stamp:
+            return False
+    return True
 
 
-def _follow_move(entry: SplitEntry, folder: Path) -> Source:
-    """If the source moved together with the workspace, find it by the end of its old path.
+def _refresh(folder: Path, parent: Dataset | None) -> Dataset:
+    from repro.data.refresh import read_again, save_subset  # the readers are slow to import
+    from repro.data.storage import writing
 
-    It is taken only if its files have the recorded names, sizes and times.
-    """
-    parts = Path(entry.source.path).parts
-    if not (folder / entry.source.path).exists():
-        for ancestor, start in product(folder.parents, range(1, len(parts) + 1)):
-            root = ancestor.joinpath(*parts[start:])
-            if root.exists() and stamp(root, entry.watched, entry.searched) == entry.stamp:
-                return entry.source.model_copy(update={"path": str(root)})
-    return entry.source
-
-
-def _unpack_if_changed(source: Source, folder: Path) -> Source:
-    """Unpack the source's zip again if it has changed. If it is gone, use the unpacked copy."""
-    if source.packed is None:
-        return source
-    packed = Packed.at(Path(source.packed.path))
-    if packed is None or packed == source.packed:
-        return source
-    path = unpack_if_zip(Path(packed.path), folder)
-    return source.model_copy(update={"path": path, "packed": packed})
+    with writing(folder):
+        old = Dataset.read(folder)
+        if _is_current(old, parent):  # another process has seen to it
+            return old
+        if parent:
+            draws = {role: entry.source.draws[-1] for role, entry in old.index.splits.items()}
+            new = save_subset(folder, parent, draws)
+        else:
+            new = read_again(old)
+    if new.index.fingerprints != old.index.fingerprints:
+        origin = f"{parent.name} has" if parent else "its source has"
+        notice(f"Made {new.name} again, since {origin} changed.", "yellow")
+    return new
 
 
 def _generate_smoke(folder: Path) -> Dataset:
     from repro.data.convert import convert
     from repro.data.scenes import SPLIT_SIZES, write_scenes
+    from repro.data.storage import save, writing
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".scenes.lock"):
+    sources = {part: Source(path="scenes", layout="visdrone", part=part) for part in SPLIT_SIZES}
+    with writing(folder):
         if not (folder / "scenes").is_dir():
             with atomic_folder(folder / "scenes") as draft:
                 write_scenes(draft)
-    sources = {part: Source(path="scenes", layout="visdrone", part=part) for part in SPLIT_SIZES}
-    return convert(folder, Index(origin="generated"), sources)
+        (folder / NOT_DATA).touch()
+        return save(folder, Index(origin="generated"), convert(folder, sources))

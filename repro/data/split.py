@@ -1,7 +1,7 @@
 """The in-memory form of a labelled split, whatever format it was read from."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -51,23 +51,31 @@ class Split:
         # Normalised, because the root may be a file, such as a data.yaml.
         return Path(os.path.normpath(self.root / self.files[index]))
 
-    def sample(self, count: int) -> "Split":
-        """Up to `count` images that have objects, spread evenly over the split."""
-        with_objects = np.unique(self.image[self.trainable])
-        chosen = np.unique(with_objects[np.linspace(0, len(with_objects) - 1, count).astype(int)])
+    def select(self, chosen: Array) -> "Split":
+        """The images with these sorted indices. The caller gives the result a fingerprint."""
         rows = np.isin(self.image, chosen)
-        return Split(
-            name=self.name,
-            classes=self.classes,
-            fingerprint=f"{self.fingerprint}-{count}",
-            root=self.root,
-            files=[self.files[index] for index in chosen],
+
+        def pick(by_image: list[str]) -> list[str]:
+            return [by_image[index] for index in chosen] if by_image else []
+
+        return replace(
+            self,
+            fingerprint="",
+            files=pick(self.files),
+            checksums=pick(self.checksums),
+            image_ids=pick(self.image_ids),
             sizes=self.sizes[chosen],
             image=np.searchsorted(chosen, self.image[rows]),
             boxes=self.boxes[rows],
             label=self.label[rows],
             kind=self.kind[rows],
         )
+
+    def sample(self, count: int) -> "Split":
+        """Up to `count` images that have objects, spread evenly over the split."""
+        with_objects = np.unique(self.image[self.trainable])
+        chosen = np.unique(with_objects[np.linspace(0, len(with_objects) - 1, count).astype(int)])
+        return replace(self.select(chosen), fingerprint=f"{self.fingerprint}-{count}")
 
     @cached_property
     def stems(self) -> list[str]:

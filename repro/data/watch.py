@@ -4,10 +4,17 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from repro.files import digest, is_os_junk
 
 INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
+
+
+class Stamped(NamedTuple):
+    watched: list[str]  # what `Watch.files` was given, relative to the source
+    searched: list[str]  # what `Watch.folder` was given
+    stamp: str  # of them all
 
 
 @dataclass
@@ -28,14 +35,13 @@ class Watch:
         if path not in self.names:
             self.names[path] = _names_stamp(path)
 
-    def relative_to(self, root: Path) -> tuple[list[str], list[str], str]:
-        """The paths given to `files` and to `folder`, and one stamp of them all."""
+    def relative_to(self, root: Path) -> Stamped:
         contents, names = (
             sorted((os.path.relpath(path, root), stamp) for path, stamp in stamps.items())
             for stamps in (self.contents, self.names)
         )
         watched, searched = ([path for path, _ in stamps] for stamps in (contents, names))
-        return watched, searched, digest([contents, names])
+        return Stamped(watched, searched, digest([contents, names]))
 
 
 def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
@@ -44,7 +50,7 @@ def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
     watch.files(*(Path(os.path.normpath(root / name)) for name in watched))
     for name in searched:
         watch.folder(Path(os.path.normpath(root / name)))
-    return watch.relative_to(root)[2]
+    return watch.relative_to(root).stamp
 
 
 def _contents_stamp(path: Path) -> str:

@@ -93,14 +93,28 @@ def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
 
 def _departures(base: Recipe, merged: Recipe) -> list[str]:
     """The changes under the claims that a recipe inherits."""
+    claimants = [
+        name
+        for name, row in base.rows.items()
+        if merged.rows[name] is row and row.claimed != Claimed()
+    ]
+    orderings = [claim for claim in merged.orderings if claim in base.orderings]
+    ordered = [name for claim in orderings for name in claim.better + claim.worse]
+    if not (claimants or ordered):
+        return []
+
+    def terms(recipe: Recipe, row: str) -> dict[str, object]:
+        shared = {"dataset": recipe.dataset, "protocol": recipe.protocol}
+        # A claimed figure is judged as a gain over the baseline. An ordering names both sides.
+        shared |= {"baseline": recipe.baseline_row} if claimants else {}
+        return assignments(recipe.design(row).model_dump()) | shared
+
     departures = []
-    for name, row in base.rows.items():
-        if merged.rows[name] is row and row.claimed != Claimed():
-            old, new = (
-                assignments(recipe.design(name).model_dump()) | {"dataset": recipe.dataset}
-                for recipe in (base, merged)
-            )
-            departures += [f"{key}={new[key]}" for key in new if new[key] != old[key]]
+    for name in [*claimants, *ordered, *([base.baseline_row] if claimants else [])]:
+        if name in base.rows:
+            old, new = terms(base, name), terms(merged, name)
+            changed = (key for key in new if new[key] != old[key])
+            departures += [f"{key}={Path(str(new[key])).name}" for key in changed]
     return list(dict.fromkeys(departures))
 
 

@@ -108,6 +108,10 @@ class Recipe(Design):
     # What this recipe changes in a table that it extends, whose claims then get no verdict.
     departs: SkipJsonSchema[list[str]] = Field(default_factory=list)
 
+    @property
+    def baseline_row(self) -> str:
+        return self.baseline or next(iter(self.rows))
+
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
         """A row in full. Precedence: recipe, smoke, `--set`, then the row's own keys.
 

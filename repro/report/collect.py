@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from repro.data.dataset import DataUsed
+from repro.data.staleness import DataState, PresentData
 from repro.errors import InputError
 from repro.recipes import catalog
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
@@ -13,7 +14,7 @@ from repro.recipes.run_spec import MissingFileError, RunSpec, revision_of, speci
 from repro.report.departures import departures
 from repro.report.finished_runs import FinishedRuns, Seeds, file_name, missing_files
 from repro.report.imported import imported_table
-from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow
+from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow, shown_checkpoint
 from repro.results.imported import imported_tables
 from repro.results.records import Checkpoint, Request
 from repro.results.run_folder import RunFolder
@@ -34,7 +35,7 @@ class Collector:
 
     home: Path
     protocol: str | None = None  # by default, each recipe's own
-    checkpoint: Checkpoint = "best"
+    checkpoint: Checkpoint | None = None  # by default, the one that suits each table's split
     show_earlier: bool = False
 
     def tables(self, names: list[str]) -> list[Table]:
@@ -57,6 +58,10 @@ class Collector:
     @cached_property
     def _finished(self) -> FinishedRuns:
         return FinishedRuns(self.home)
+
+    @cached_property
+    def _present_data(self) -> PresentData:
+        return PresentData(self.home)
 
     @cached_property
     def _settings(self) -> dict[str, _Setting]:
@@ -101,12 +106,14 @@ class Collector:
         # Of two tables with the same runs, the first is kept.
         tables.sort(key=lambda table: len(table.missing_files))
         tables.sort(key=lambda table: (table.smoke, len(table.departures), table.departures))
+        tables.sort(key=lambda table: table.stale is not None)
         distinct: dict[object, Table] = {}
         for table in tables:
             if any(table.run_ids):
                 distinct.setdefault(table.run_ids, table)
         unrun = [TableRow(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
-        claims_alone = Table(name, recipe, unrun, self.protocol or recipe.protocol, self.checkpoint)
+        protocol, checkpoint = self.protocol or recipe.protocol, self.checkpoint or "best"
+        claims_alone = Table(name, recipe, unrun, protocol, checkpoint)
         return list(distinct.values()) or [claims_alone]
 
     def _table(self, name: str, recipe: Recipe, setting: _Setting) -> Table:
@@ -153,12 +160,13 @@ class Collector:
         self, name: str, recipe: Recipe, setting: _Setting, specs: dict[str, RunSpec | None]
     ) -> Table:
         protocol = self.protocol or recipe.protocol
+        checkpoint = shown_checkpoint(self.checkpoint, setting.data.val)
         one_size = len({spec.settings.imgsz for spec in specs.values() if spec}) == 1
         versions = self._finished.versions(specs, setting.asked.get(self.home / name, {}))
 
         def measure(seeds: Seeds | None) -> list[Measurement]:
             folders = seeds.folders if seeds else []
-            return [self._measure(folder, protocol, one_size) for folder in folders]
+            return [_measure(folder, checkpoint, protocol, one_size) for folder in folders]
 
         rows = []
         for row, spec in specs.items():
@@ -173,31 +181,42 @@ class Collector:
                     )
                     for seeds, cause in hidden.items()
                 ]
+        # A source takes time to look at, so that waits until there are figures to doubt.
+        state = DataState(setting.data)
+        if any(row.runs for row in rows):
+            state = self._present_data.compare(setting.data)
         return Table(
             name,
             recipe,
             rows,
             protocol,
-            self.checkpoint,
-            setting.data,
+            checkpoint,
+            state.data,
+            stale=state.stale,
             smoke=setting.conditions.smoke,
             gflops_size=640 if one_size else None,
         )
 
-    def _measure(self, folder: RunFolder, protocol: str, one_size: bool) -> Measurement:
-        result = folder.result
-        if (score := result.scores[self.checkpoint].get(protocol)) is None:
-            raise InputError(
-                f"run {folder.id} was not scored under {protocol}. Choose another --protocol, or "
-                f"see: repro score {folder.id} --protocol {protocol}"
-            )
-        figures = score.model_dump(include=ACCURACIES, exclude_none=True)
-        figures["params"] = result.params
-        figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
-        by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
-        return Measurement(
-            folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result
+
+def _measure(
+    folder: RunFolder, checkpoint: Checkpoint, protocol: str, one_size: bool
+) -> Measurement:
+    result = folder.result
+    if (score := result.scores[checkpoint].get(protocol)) is None:
+        raise InputError(
+            f"run {folder.id} was not scored under {protocol}. Choose another --protocol, or "
+            f"see: repro score {folder.id} --protocol {protocol}"
         )
+    figures, last_figures = (
+        scored.model_dump(include=ACCURACIES, exclude_none=True)
+        for scored in (score, result.scores["last"][protocol])
+    )
+    figures["params"] = result.params
+    figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
+    by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
+    return Measurement(
+        folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result, last_figures
+    )
 
 
 def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:
@@ -212,4 +231,4 @@ def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> 
 
 
 def _setting_key(request: Request) -> str:
-    return request.model_dump_json(include={"conditions", "data"})
+    return request.model_dump_json(include={"conditions", "data"}, exclude={"data": {"leaks"}})

@@ -44,6 +44,7 @@ def _split_stats(split: Split, imgsz: int) -> dict[str, Any]:
 
     return {
         "images": len(split),
+        "labelled": split.labelled,
         "objects": int(is_object.sum()),
         "rows": split.count_by_status(),
         "classes": dict(zip(split.classes, counts.tolist(), strict=True)),

@@ -40,11 +40,13 @@ def dataset_sheets(stats: dict[str, SplitStats], imgsz: int = 640) -> list[Sheet
     ]
 
 
-def dataset_warnings(stats: dict[str, SplitStats]) -> list[str]:
+def dataset_warnings(stats: dict[str, SplitStats], leaks: str | None) -> list[str]:
     """What a user should know before trusting results on this data."""
     lines = [f"{split['caveat'].capitalize()}." for split in stats.values() if split["caveat"]]
     order = list(stats)
     for name, split in stats.items():
+        if not split["labelled"]:
+            lines.append(f"{name} has no labels: it can be predicted on, but not scored.")
         if stems := split["not_trained_on"]:
             lines.append(
                 f"Training skips the empty and duplicate boxes of {name}: {first_few(stems)}."
@@ -54,4 +56,6 @@ def dataset_warnings(stats: dict[str, SplitStats]) -> list[str]:
                 lines.append(f"Duplicate images within {name}: {count:,}.")
             elif order.index(other_split) > order.index(name):
                 lines.append(f"Images of {name} that are also in {other_split}: {count:,}.")
+    if leaks:
+        lines.append(f"{leaks.capitalize()}.")
     return list(dict.fromkeys(lines))

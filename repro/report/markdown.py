@@ -44,7 +44,7 @@ def page(analyses: list[Analysis], figures: list[Figures]) -> str:
 
 def _index_entry(number: int, analysis: Analysis) -> str:
     table = analysis.table
-    status = [f"{len(table.measured)} of {len(table.rows)} rows run", *table.departures]
+    status = [f"{len(table.measured)} of {len(table.rows)} rows run", *table.obstacles]
     verdicts = [finding.verdict or "without a verdict" for finding in analysis.findings]
     if verdicts and table.measured:
         counts = (f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))

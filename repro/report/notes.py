@@ -27,6 +27,10 @@ def warnings(table: Table) -> list[str]:
         notes.append(
             f"Smoke run: it shows that the pipeline works, and is no evidence about {about}."
         )
+    if table.stale:
+        notes.append(f"Stale data: {table.stale}. Repeat `repro run` for today's figures.")
+    if table.protocol_caveat:
+        notes.append(f"Not the toolkit's figures: {table.protocol_caveat}.")
     if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
         notes.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
     notes += table.log_warnings + _outdated(table)
@@ -82,10 +86,9 @@ def method(analysis: Analysis) -> list[str]:
             if analysis.comparisons > 1
             else "The interval is at 95%"
         )
-        notes.append(
-            f"Gains are paired by seed. {intervals}, with noise of {analysis.fit().noise:.2f} AP50 "
-            "pooled over the table."
-        )
+        notes.append(f"Gains are paired by seed. {intervals}.")
+        if table.checkpoint == "best":
+            notes[-1] += " A result or verdict counts only if the last epoch gives it too."
     return notes + _machines(table) + _overflows(table) + _starts(table)
 
 
@@ -120,6 +123,8 @@ def _scoring(table: Table) -> list[str]:
         f"({data.val_images:,} images) under {table.protocol}, in percent. "
         f"{reaching} reached the limit of {scores[0].cap} detections."
     ]
+    if data.leaks:
+        notes.append(f"{data.leaks}.")
     thresholds = [score.threshold for score in scores if score.threshold is not None]
     if thresholds and "precision" in table.metrics:
         notes.append(

@@ -25,6 +25,8 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     """Draw what the table has figures for, to files named `stem`-*."""
     table, figures = analysis.table, {}
     setting = "imported" if table.imported else "; ".join(table.departures[:2])
+    if table.stale:
+        setting = "; ".join(filter(None, ("stale data", setting)))
     subject = f"{table.short_name} ({setting})" if setting else table.short_name
 
     def add(name: str, caption: str, draw: Callable[[Axes], None], names: float = 0) -> None:

@@ -39,8 +39,9 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
     low, high = gain.interval if gain and gain.interval else (None, None)
     findings = [finding for finding in analysis.findings if row.name in finding.rows]
     by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
-    caveats = [data.caveat] if data and data.caveat else []
-    caveats += row.flaws
+    caveats = [table.stale and f"stale data: {table.stale}", table.protocol_caveat, *row.flaws]
+    if data:
+        caveats += [data.caveat, data.leaks]
     if row.outdated:
         caveats.append(f"outdated: trained with {row.outdated}")
     return {
@@ -59,12 +60,14 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
         "verdict": findings[0].verdict if findings else None,
         "dataset": data and data.name,
         "split": data and data.val,
-        "caveat": "; ".join(caveats) or None,
+        "caveat": "; ".join(filter(None, caveats)) or None,
         "outdated": row.outdated,
         "protocol": table.protocol,
         "checkpoint": table.checkpoint,
         "smoke": table.smoke,
         "imported": table.imported,
+        "stale": table.stale,
+        "result": None if row is table.baseline else analysis.result(row),
         "model": row.model,
         "departures": table.departures,
         "confounds": confounds(table, row),

@@ -5,7 +5,6 @@ from functools import partial
 from statistics import fmean, stdev
 
 from repro.recipes.recipe import METRIC_TITLES
-from repro.report.confounds import confounds
 from repro.report.layout import Column, Sheet
 from repro.report.statistics import Difference
 from repro.report.table import Table, TableRow
@@ -90,29 +89,26 @@ def _gains(analysis: Analysis) -> list[Column]:
     verdicts = {
         finding.rows[0]: finding.outcome for finding in analysis.findings if finding.is_gain
     }
-    intervals = [
-        " to ".join(map(_signed, gain.interval)) if gain and gain.interval else "" for gain in gains
-    ]
-    results = [_result(table, row, gain) for row, gain in zip(rows, gains, strict=True)]
     group = "AP50 gain"
     return [
         Column(f"Against {table.baseline.label}", [row.label for row in rows], text=True),
         Column("claimed", [_signed(analysis.claimed_gain(row)) for row in rows], group),
         Column("measured", [_signed(gain.estimate) if gain else "" for gain in gains], group),
-        Column("95% interval", intervals, group),
-        Column("Result", results, text=True),
+        Column("95% interval", [_interval(gain) for gain in gains], group),
+        Column("Result", [_result(analysis, row) for row in rows], text=True),
         Column("Verdict", [verdicts.get(row.name, "") for row in rows], text=True),
     ]
 
 
-def _result(table: Table, row: TableRow, gain: Difference | None) -> str:
-    if gain is None:
-        return ""
-    if row.outdated or table.baseline.outdated:
-        return "outdated"
-    if confounds(table, row):
-        return "confounded"
-    return {1: "better", 0: "unclear", -1: "worse"}[gain.sign] if gain.interval else ""
+def _result(analysis: Analysis, row: TableRow) -> str:
+    result, gain = analysis.result(row), analysis.gain(row)
+    if result == "unclear" and gain and gain.sign:
+        return f"unclear (last epoch: {_interval(analysis.at_last_epoch.gain(row))})"
+    return result or ""
+
+
+def _interval(gain: Difference | None) -> str:
+    return " to ".join(map(_signed, gain.interval)) if gain and gain.interval else ""
 
 
 def _other_claims(analysis: Analysis) -> list[Column]:

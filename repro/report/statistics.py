@@ -1,7 +1,8 @@
 """Differences between rows, and how far seed noise lets them be trusted.
 
 A table is a randomised block design: a figure is its row's level, plus its seed's, plus noise. The
-seed's part cancels in every difference, and the noise is estimated from the whole table at once.
+seed's part cancels in every difference. Rows need not be equally noisy, so a difference is given
+the noise of the noisiest row in it, drawn a little towards that of the whole table.
 """
 
 import math
@@ -14,12 +15,17 @@ import numpy as np
 CONFIDENCE = 0.95
 MAX_SEEDS = 1000  # that are worth suggesting
 
+# This and `_degrees_of_freedom` are set by simulation, so that about 5% of tables with no effect
+# show a difference, whether the rows are equally noisy or not. See the tests.
+POOLED_WEIGHT = 0.15
+
 
 @dataclass(frozen=True)
 class Difference:
     estimate: float
     seeds: int  # that the rows have in common
     margin: float | None = None  # half of the interval; one seed gives none
+    standard_error: float | None = None
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -53,12 +59,18 @@ class Fit:
             centred.append(runs - runs.mean(axis=0))
         table = np.vstack(centred)  # (runs, seeds + 1)
         one_hot, observed = table[:, :-1], table[:, -1]
-        levels, _, rank, _ = np.linalg.lstsq(one_hot, observed, rcond=1e-9)
-        self.degrees_of_freedom = len(table) - len(figures) - int(rank)
-        self.noise: float | None = None  # the residual standard deviation
-        if self.degrees_of_freedom:
-            squares = np.square(observed - one_hot @ levels).sum()
-            self.noise = float(np.sqrt(squares / self.degrees_of_freedom))
+        inverse = np.linalg.pinv(one_hot, rcond=1e-9)
+        residuals = observed - one_hot @ (inverse @ observed)
+        leverages = (one_hot * inverse.T).sum(axis=1)  # the hat matrix's diagonal
+
+        # Each row's share of the residual sum of squares, and of its degrees of freedom.
+        counts = np.array([len(runs) for runs in centred])
+        row_of_run = np.repeat(np.arange(len(figures)), counts)
+        squares = np.bincount(row_of_run, residuals**2)
+        degrees = counts - 1 - np.bincount(row_of_run, leverages)
+        self._pooled_degrees = round(degrees.sum())
+        self._pooled_variance = float(squares.sum() / max(self._pooled_degrees, 1))
+        self._variances = dict(zip(figures, (squares / degrees.clip(1e-9)).tolist(), strict=True))
 
     def difference(self, rows: list[Hashable], against: list[Hashable]) -> Difference | None:
         """The mean of some rows less the mean of others, over the seeds that they all have."""
@@ -69,27 +81,40 @@ class Fit:
             fmean(self.figures[row][seed] for row in side for seed in shared)
             for side in (rows, against)
         )
-        if len(shared) < 2 or self.noise is None:
+        if len(shared) < 2 or not self._pooled_degrees:
             return Difference(first - second, len(shared))
-        error = self.noise * math.sqrt((1 / len(rows) + 1 / len(against)) / len(shared))
-        return Difference(
-            first - second, len(shared), self._critical(self.degrees_of_freedom) * error
-        )
+        noisiest = max(self._variances[row] for row in rows + against)
+        variance = POOLED_WEIGHT * self._pooled_variance + (1 - POOLED_WEIGHT) * noisiest
+        error = math.sqrt(variance * (1 / len(rows) + 1 / len(against)) / len(shared))
+        critical = _t_quantile(_degrees_of_freedom(len(shared), self._pooled_degrees), self._level)
+        return Difference(first - second, len(shared), critical * error, error)
 
-    def seeds_for(self, difference: Difference, margin: float) -> int | None:
-        """The seeds that would narrow an interval to this margin, if the noise stays as it is."""
-        assert difference.margin is not None
-        one_seed = (
-            difference.margin / self._critical(self.degrees_of_freedom) * difference.seeds**0.5
-        )
+    def seeds_for(self, difference: Difference, size: float, power: float = 0.5) -> int | None:
+        """The seeds with which a true difference of this size would show, with this probability.
+
+        At a power of one half, that is when the margin equals the size.
+        """
+        assert difference.standard_error is not None
+        one_seed = difference.standard_error * math.sqrt(difference.seeds)
         for seeds in range(difference.seeds + 1, MAX_SEEDS + 1):
-            degrees_of_freedom = max(len(self.figures) - 1, 1) * (seeds - 1)
-            if self._critical(degrees_of_freedom) * one_seed / seeds**0.5 <= margin:
+            degrees = _degrees_of_freedom(seeds, max(len(self.figures) - 1, 1) * (seeds - 1))
+            errors = _t_quantile(degrees, self._level) + _t_quantile(degrees, power)
+            if errors * one_seed / math.sqrt(seeds) <= size:
                 return seeds
         return None
 
-    def _critical(self, degrees_of_freedom: int) -> float:
-        """Student's t with Šidák's correction, which holds however the comparisons are related."""
-        from scipy.special import stdtrit  # slow to import, and not needed for one seed
+    @property
+    def _level(self) -> float:
+        """Two-sided, with Šidák's correction, which holds however the comparisons are related."""
+        return float(1 + CONFIDENCE ** (1 / self.comparisons)) / 2
 
-        return float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE ** (1 / self.comparisons)) / 2))
+
+def _degrees_of_freedom(seeds: int, pooled_degrees: int) -> int:
+    """One row's variance has `seeds - 1`. The larger of two is far less often too small."""
+    return min(4 * seeds - 5, pooled_degrees)
+
+
+def _t_quantile(degrees_of_freedom: int, probability: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and not needed for one seed
+
+    return float(stdtrit(degrees_of_freedom, probability))

@@ -1,7 +1,7 @@
 """A recipe's rows under one setting, with what was measured for each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -80,6 +80,8 @@ class Table:
     checkpoint: Checkpoint
     data: DataUsed | None = None
     departures: list[str] = field(default_factory=list)  # from the recipe, which rule out a verdict
+    stale: str | None = None  # how its dataset differs today, which rules one out too
+    protocol_caveat: str | None = None
     smoke: bool = False
     imported: bool = False
     log_warnings: list[str] = field(default_factory=list)  # what imported logs show to be amiss
@@ -90,6 +92,18 @@ class Table:
 
     def __getitem__(self, name: str) -> TableRow:
         return next(row for row in self.rows if row.name == name)
+
+    def at_last_epoch(self) -> "Table":
+        def last(run: Measurement) -> Measurement:
+            return replace(run, figures=run.figures | run.last_figures)
+
+        rows = [replace(row, runs=[last(run) for run in row.runs]) for row in self.rows]
+        return replace(self, rows=rows, checkpoint="last")
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why none of its claims gets a verdict."""
+        return [f"stale data: {self.stale}", *self.departures] if self.stale else self.departures
 
     @property
     def short_name(self) -> str:

@@ -1,7 +1,8 @@
 """What the measurements say about each of a table's claims."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from repro.recipes.recipe import METRIC_TITLES, Ordering
@@ -10,10 +11,12 @@ from repro.report.statistics import MAX_SEEDS, Difference, Fit
 from repro.report.table import Table, TableRow
 
 Verdict = Literal["supported", "not reproduced", "inconclusive", "not comparable", "not run"]
+Result = Literal["better", "worse", "unclear", "confounded", "outdated", "stale"]
 Outcome = tuple[Verdict | None, str]  # and the reason
 Contrast = tuple[list[TableRow], list[TableRow]]
 
 EQUIVALENT = 0.5  # points within which a claim of no difference is supported
+POWER = 0.8  # the chance that the suggested seeds decide an ordering, if it is as measured
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,40 @@ class Analysis:
                 if all(row.runs for side in contrast for row in side)
             }
         )
-        self.findings = [finding for row in self.others for finding in self._of_row(row)]
-        self.findings += map(self._of_ordering, table.recipe.orderings)
+
+    @cached_property
+    def at_last_epoch(self) -> "Analysis":
+        """The best epoch was chosen on the reported split, so it alone decides nothing."""
+        return self if self.table.checkpoint == "last" else Analysis(self.table.at_last_epoch())
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return [
+            _agreed(shown, last)
+            for shown, last in zip(self._as_shown, self.at_last_epoch._as_shown, strict=True)
+        ]
+
+    @cached_property
+    def _as_shown(self) -> list[Finding]:
+        findings = [finding for row in self.others for finding in self._of_row(row)]
+        return findings + [self._of_ordering(claim) for claim in self.table.recipe.orderings]
+
+    def result(self, row: TableRow) -> Result | None:
+        """How a row compares with the baseline in this setting, whatever is claimed."""
+        if (gain := self.gain(row)) is None:
+            return None
+        if self.table.stale:
+            return "stale"
+        if row.outdated or self.table.baseline.outdated:
+            return "outdated"
+        if confounds(self.table, row):
+            return "confounded"
+        if not gain.interval:
+            return None
+        last = self.at_last_epoch.gain(row)
+        if not (gain.sign and last and last.sign == gain.sign):
+            return "unclear"
+        return "better" if gain.sign > 0 else "worse"
 
     def fit(self, metric: str = "ap50") -> Fit:
         if metric not in self._fits:
@@ -108,8 +143,8 @@ class Analysis:
             return "not run", ""
         if outdated := [row.name for row in rows if row.outdated or not row.runs]:
             return "not comparable", f"the runs of {outdated[0]} are outdated"
-        if self.table.departures:
-            return "not comparable", self.table.departures[0]
+        if self.table.obstacles:
+            return "not comparable", self.table.obstacles[0]
         if mixed := [cause for row in rows for cause in confounds(self.table, row)]:
             return "not comparable", mixed[0]
         if not all(row.by_seed(metric) for row in rows):
@@ -178,12 +213,30 @@ class Analysis:
         figure = f"{lead.estimate:+.1f} ± {lead.margin:.1f} AP50 {versus}"
         if lead.sign:
             return "supported" if lead.sign > 0 else "not reproduced", figure
-        return "inconclusive", f"{figure}; {self._undecided(lead, 'ap50', abs(lead.estimate))[1]}"
+        # Every open comparison has to come out clear, so they share the chance of failure.
+        unclear = [lead for lead, _ in leads if lead and not lead.sign]
+        power = POWER ** (1 / len(unclear))
+        seeds = [self.fit().seeds_for(lead, abs(lead.estimate), power) for lead in unclear]
+        return (
+            "inconclusive",
+            f"{figure}; {_needs(None if None in seeds else max(filter(None, seeds)))}",
+        )
 
     def _undecided(self, difference: Difference, metric: str, margin: float) -> Outcome:
-        seeds = self.fit(metric).seeds_for(difference, margin)
-        needed = f"about {seeds}" if seeds else f"over {MAX_SEEDS}"
-        return "inconclusive", f"needs {needed} seeds"
+        return "inconclusive", _needs(self.fit(metric).seeds_for(difference, margin))
+
+
+def _needs(seeds: int | None) -> str:
+    return f"needs about {seeds} seeds" if seeds else f"needs over {MAX_SEEDS} seeds"
+
+
+def _agreed(shown: Finding, last: Finding) -> Finding:
+    if shown.verdict in ("supported", "not reproduced") and last.verdict != shown.verdict:
+        reason = f"{shown.verdict} at the best epoch, but not at the last"
+        return replace(
+            shown, verdict="inconclusive", reason="; ".join(filter(None, (reason, last.reason)))
+        )
+    return shown
 
 
 def _identity(row: TableRow) -> Hashable:
@@ -192,18 +245,24 @@ def _identity(row: TableRow) -> Hashable:
 
 
 def unsupported(analyses: list[Analysis]) -> list[str]:
-    """What `--check` objects to. Side runs do not count if the recipe was run as written."""
-    as_written = {analysis.table.name for analysis in analyses if not analysis.table.departures}
-    findings = [
-        (analysis.table.short_name, finding)
+    """What `--check` objects to. Other tables of a recipe that was run as written do not count."""
+    as_written = {analysis.table.name for analysis in analyses if not analysis.table.obstacles}
+    checked = [
+        analysis
         for analysis in analyses
-        if not (analysis.table.departures and analysis.table.name in as_written)
-        for finding in analysis.findings
+        if not (analysis.table.obstacles and analysis.table.name in as_written)
     ]
-    if not findings:
+    objections = []
+    for analysis in checked:
+        name = analysis.table.short_name
+        if analysis.table.stale:
+            objections.append(f"{name}: {analysis.table.obstacles[0]}")
+            continue
+        objections += [
+            f"{name}: {finding.claim.removesuffix('.')}: {finding.outcome}"
+            for finding in analysis.findings
+            if finding.verdict != "supported"
+        ]
+    if not objections and not any(analysis.findings for analysis in checked):
         return ["there are no claims to check"]
-    return [
-        f"{name}: {finding.claim.removesuffix('.')}: {finding.outcome}"
-        for name, finding in findings
-        if finding.verdict != "supported"
-    ]
+    return objections

@@ -79,7 +79,7 @@ def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
                     dataset = open_dataset(home, data.name)
                 except MissingDatasetError:
                     dataset = open_dataset(Path(scratch), SMOKE)
-                splits = [dataset.split(name) for name in (dataset.index.train, dataset.index.val)]
+                splits = list(dataset.training_splits())
                 timings[key] = _time(job, splits, device, worker, Path(scratch))
                 to_build = _cache_bytes(splits, data, settings.imgsz, dataset.cache_folder)
                 caches[spec.data, settings.imgsz] = to_build

@@ -34,10 +34,9 @@ def test_the_source_is_never_changed(home, repro):
     pixels(home, "mine")
     repro("data", "stats", "mine", "--out", "stats")
     repro("data", "export", "mine", "--format", "yolo", "--out", "yolo")
-    assert (
-        "not empty"
-        in repro("data", "export", "mine", "--format", "coco", "--out", source, status=2).err
-    )
+    export = ("data", "export", "mine", "--format", "coco", "--out")
+    assert "not empty" in repro(*export, "yolo", status=2).err
+    assert "the source of the dataset mine" in repro(*export, source, status=2).err
     assert snapshot(source) == before
     assert len(list((home / "stats").iterdir())) == 3
 

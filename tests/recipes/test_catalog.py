@@ -117,6 +117,29 @@ def test_extending_keeps_rows_and_notes_what_changes_under_the_claims(tmp_path):
     assert changed.design("bifpn").settings.patience == 50
 
 
+@pytest.mark.parametrize(
+    ("changes", "for_gains", "for_orderings"),
+    [
+        ("settings: {epochs: 30}", ["epochs=30"], ["epochs=30"]),
+        ("dataset: shwd", ["dataset=shwd"], ["dataset=shwd"]),
+        ("protocol: coco", ["protocol=coco"], ["protocol=coco"]),
+        ("baseline: c", ["baseline=c"], []),
+        ("rows: {a: {loss: giou}}", ["loss.box=giou"], ["loss.box=giou"]),
+        ("rows: {c: {loss: giou}, d: {}}", [], []),
+        ("settings: {epochs: 30}\norderings: []", ["epochs=30"], []),
+    ],
+)
+def test_any_change_under_an_inherited_claim_is_noted(changes, for_gains, for_orderings, tmp_path):
+    bases = {
+        "rows: {a: {}, b: {loss: eiou, claimed: {gain: {ap50: 5}}}, c: {}}": for_gains,
+        "rows: {a: {}, b: {loss: eiou}, c: {}}\n"
+        "orderings: [{says: It wins., better: [b], worse: [a]}]": for_orderings,
+    }
+    for base, expected in bases.items():
+        (tmp_path / "base.yaml").write_text(base)
+        assert load(tmp_path, f"extends: base.yaml\n{changes}").departs == expected
+
+
 def test_set_changes_shared_settings_and_not_what_a_row_tests():
     conditions = Conditions(changes=parse_assignments(["imgsz=320", "epochs=2"]))
     controls, detectors = catalog.find(["controls", "detectors"]).values()

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,14 +11,15 @@ from tests.report.tables import analyse
 NOISE = np.array([[0.1, -0.1, 0], [-0.1, 0.1, 0]])  # gives an interval of ± 0.50
 
 
-def simulated(effects, seeds, tables):
+def simulated(effects, seeds, tables, noisy_row=None):
     """For each of many tables, every row's gain over the first. Seeds shift all rows alike."""
     random = np.random.default_rng(0)
+    noise = np.where(np.arange(len(effects)) == noisy_row, 3.5 * 0.3, 0.3)[:, None]
     for _ in range(tables):
         figures = (
             effects[:, None]
             + random.normal(33, 1, seeds)
-            + random.normal(0, 0.3, (len(effects), seeds))
+            + random.normal(0, noise, (len(effects), seeds))
         )
         fit = Fit(
             {row: dict(enumerate(by_seed)) for row, by_seed in enumerate(figures)}, len(effects) - 1
@@ -28,6 +31,32 @@ def simulated(effects, seeds, tables):
 def test_with_no_true_effect_at_most_5_percent_of_tables_find_any_difference(rows, seeds):
     tables = simulated(np.zeros(rows), seeds, 3000)
     assert 0.025 < np.mean([any(gain.sign for gain in gains) for gains in tables]) <= 0.05
+
+
+@pytest.mark.parametrize(("rows", "seeds"), [(8, 3), (5, 3), (5, 2), (4, 5)])
+@pytest.mark.parametrize(("noisy_row", "limit"), [(1, 0.055), (0, 0.08)])
+def test_one_noisy_row_or_baseline_leaves_that_rate_near_5_percent(rows, seeds, noisy_row, limit):
+    tables = simulated(np.zeros(rows), seeds, 2000, noisy_row)
+    assert np.mean([any(gain.sign for gain in gains) for gains in tables]) < limit
+
+
+@pytest.mark.parametrize(("lead", "rivals"), [(0.4, 1), (0.3, 3)])
+def test_the_seeds_that_an_ordering_needs_decide_it_four_times_in_five(lead, rivals):
+    names = ["ours", *(f"rival{number}" for number in range(rivals))]
+    recipe = {"orderings": [{"says": "It wins.", "better": names[:1], "worse": names[1:]}]}
+    levels = np.array([30 + lead] + [30] * rivals)[:, None]
+
+    def judged(noise):
+        figures = dict(zip(names, levels + noise, strict=True))
+        return analyse(figures, recipe=recipe).findings[0]
+
+    # Three seeds whose means are the true ones, and whose residuals give a noise of 0.3.
+    angles = 2 * np.pi * (np.arange(len(names))[:, None] / len(names) + np.arange(3) / 3)
+    pilot = judged(0.3 * np.sqrt(4 / 3 * rivals / len(names)) * np.cos(angles))
+    seeds = int(re.search(r"needs about (\d+) seeds", pilot.reason)[1])
+    random = np.random.default_rng(0)
+    verdicts = [judged(random.normal(0, 0.3, (len(names), seeds))).verdict for _ in range(400)]
+    assert 0.74 < verdicts.count("supported") / len(verdicts) < 0.92
 
 
 @pytest.mark.parametrize("effects", [[0, 0.6], [0, 0.6, -1, 0.2, 3, 0]])
@@ -79,6 +108,26 @@ def finding(gain, claimed, seeds=3, **more):
 )
 def test_verdicts(gain, claimed, verdict):
     assert finding(gain, claimed).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("best", "last", "result", "verdict"),
+    [
+        (1, 1, "better", "supported"),
+        (1, 0.3, "unclear", "inconclusive"),
+        (1, -1, "unclear", "inconclusive"),
+        (0.3, 1, "unclear", "inconclusive"),
+        (-1, -1, "worse", "not reproduced"),
+        (-1, 0.3, "unclear", "inconclusive"),
+    ],
+)
+def test_the_last_epoch_has_to_agree_with_the_best(best, last, result, verdict):
+    figures, last = ({"base": 30 + NOISE[0], "new": 30 + gain + NOISE[1]} for gain in (best, last))
+    claims = {"base": {"ap50": 40}, "new": {"ap50": 40.6}}
+    recipe = {"orderings": [{"says": "It wins.", "better": ["new"], "worse": ["base"]}]}
+    analysis = analyse(figures, claims, recipe=recipe, last=last)
+    assert analysis.result(analysis.table["new"]) == result
+    assert [finding.verdict for finding in analysis.findings] == [verdict, verdict]
 
 
 def test_an_inconclusive_claim_gets_the_seeds_that_would_decide_it():

@@ -1,0 +1,71 @@
+"""Whether the data that a run used is still what its dataset holds."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from repro.data.dataset import Dataset, DataUsed
+from repro.data.library import SourceGoneError, dataset_folder, dataset_names, open_dataset
+from repro.errors import InputError
+
+
+class DataState(NamedTuple):
+    data: DataUsed  # with today's count of leaks, which a run may not have recorded
+    stale: str | None = None  # how the dataset differs now
+    has_regions: bool | None = None  # in val, if that is known
+
+
+class PresentData:
+    """A workspace's datasets as they are now. Each source is looked at once."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._names = dataset_names(home)
+        self._datasets: dict[str, Dataset | None] = {}
+        self._states: dict[tuple[str, str], DataState] = {}
+
+    def compare(self, used: DataUsed) -> DataState:
+        if (key := (used.name, used.fingerprint)) not in self._states:
+            self._states[key] = self._compare(used)
+        return self._states[key]
+
+    def _compare(self, used: DataUsed) -> DataState:
+        # Results may have been copied here without their data. Then nothing speaks against them.
+        if used.name not in self._names:
+            return DataState(used)
+        if (dataset := self._open(used.name)) is None:
+            advice = f"see `repro data stats {used.name}`"
+            return DataState(used, f"{used.name} has changed, and cannot be read: {advice}")
+        index = dataset.index
+        if index.origin == "published" and not {used.train, used.val} <= index.splits.keys():
+            return DataState(used)
+        if present := _for_training(dataset, used.fingerprint):
+            data = used.model_copy(update={"leaks": present.leaks})
+            return DataState(data, has_regions=dataset.entry(present.val).regions > 0)
+        with_leaks = Dataset(dataset.folder, index.model_copy(update={"leaks": []}))
+        if _for_training(with_leaks, used.fingerprint):
+            return DataState(
+                used, f"{len(index.leaks):,} of the training images are also in val or test"
+            )
+        return DataState(
+            used,
+            f"the labels or images of {used.name} have changed since version {used.fingerprint}",
+        )
+
+    def _open(self, name: str) -> Dataset | None:
+        if name not in self._datasets:
+            try:
+                self._datasets[name] = open_dataset(self._home, name)
+            except SourceGoneError:  # such as a disk that is not mounted
+                self._datasets[name] = Dataset.read(dataset_folder(self._home, name))
+            except (InputError, OSError):
+                self._datasets[name] = None
+        return self._datasets[name]
+
+
+def _for_training(dataset: Dataset, fingerprint: str) -> DataUsed | None:
+    """What a run would record of the dataset today, if that has this fingerprint."""
+    try:
+        present = dataset.for_training()
+    except InputError:
+        return None
+    return present if present.fingerprint == fingerprint else None
