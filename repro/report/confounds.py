@@ -3,24 +3,34 @@
 from pathlib import Path
 
 from repro.report.table import Table, TableRow
+from repro.results.logged_arguments import NOT_RECORDED
 
 
 def confounds(table: Table, row: TableRow) -> list[str]:
     """Such as `batch 9 against 18`. A setting that is a row's only change is what it tests."""
-    if row.outdated:  # it is flagged as that instead
+    if row.outdated or row is table.baseline:  # an outdated row is flagged as that instead
         return []
+    if table.imported:
+        return _of_logs(row, table.baseline)
     design, base = row.design, table.baseline.design
     differing = [key for key in design if key in base and design[key] != base[key]]
-    if table.imported:  # its network or loss may have been edited in ways that no file shows
-        suspects = [key for key in differing if key != "model"]
-    else:
-        suspects = [key for key in differing if "." not in key] if len(differing) > 1 else []
+    suspects = [key for key in differing if "." not in key] if len(differing) > 1 else []
     return [
-        f"{key} {_shown(design[key])} against {_shown(base[key])}"
+        f"{key} {Path(_shown(design[key])).name} against {Path(_shown(base[key])).name}"
         for key in suspects
         if key not in table.recipe.varies
     ]
 
 
-def _shown(value: object) -> object:
-    return "none" if value is None else Path(str(value)).name
+def _of_logs(row: TableRow, baseline: TableRow) -> list[str]:
+    """Even one argument counts, since the network or loss may have been edited as well."""
+    differing = [
+        f"{key} {_shown(value)} against {_shown(baseline.design.get(key, NOT_RECORDED))}"
+        for key, value in row.design.items()
+        if key != "model"  # which has a column
+    ]
+    return differing + row.flaws + baseline.flaws
+
+
+def _shown(value: object) -> str:
+    return "none" if value is None else str(value)

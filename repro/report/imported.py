@@ -1,29 +1,106 @@
-"""Imported ultralytics logs as a table."""
+"""Imported logs as a table."""
+
+from collections.abc import Hashable, Iterable
+from pathlib import PureWindowsPath
 
 from repro.recipes.recipe import Claimed, Recipe
+from repro.report import log_notes
 from repro.report.table import ACCURACIES, Measurement, Table, TableRow, shown_checkpoint
-from repro.results.history import best_of
-from repro.results.imported import ImportedTable
+from repro.results.imported import ImportedRun, ImportedTable
+from repro.results.logged_arguments import Arguments, differences
 from repro.results.records import Checkpoint
 
 
 def imported_table(name: str, imported: ImportedTable, asked_for: Checkpoint | None) -> Table:
-    checkpoint = shown_checkpoint(asked_for, "val")
-    rows = []
+    runs_of = _told_apart(imported)
+    runs = [run for seeds in runs_of.values() for run in seeds]
+    on_test = any(run.arguments.split.startswith("test") for run in runs)
+    checkpoint = shown_checkpoint(asked_for, "test" if on_test else "val")
+    baseline = _arguments(next(iter(runs_of.values())))
+    rows: list[TableRow] = []
+    counted = []
+    for row, seeds in runs_of.items():
+        groups = _by_figures(seeds)
+        distinct = [group[0] for group in groups]
+        counted += distinct
+        flaws = [flaw for run in distinct for flaw in log_notes.flaws(run)]
+        flaws += [
+            f"{_names(group)} logged the same figures, so the seed had no effect and they count "
+            "as one run"
+            for group in groups
+            if len(group) > 1
+        ]
+        arguments = _arguments(seeds)
+        # The baseline's design is whole, and any other row's is what differs from it.
+        design = differences(arguments, baseline) if rows else baseline.in_effect()
+        measurements = [_measurement(run, checkpoint) for run in distinct]
+        rows.append(
+            TableRow(row, Claimed(), design, measurements, flaws=flaws, model=_model(arguments))
+        )
+    copies = [group for group in _by_figures(counted) if len(group) > 1]
+    warnings = [
+        *(f"{flaw}." for row in rows for flaw in row.flaws),
+        *(
+            f"{_names(group)} are in different rows, but logged the same figures."
+            for group in copies
+        ),
+        *log_notes.warnings(counted, checkpoint),
+    ]
+    return Table(
+        name,
+        Recipe(title="Imported ultralytics runs"),
+        rows,
+        "as logged",
+        checkpoint,
+        imported=True,
+        log_warnings=warnings,
+        log_method=log_notes.method(counted, checkpoint),
+    )
+
+
+def _told_apart(imported: ImportedTable) -> dict[str, list[ImportedRun]]:
+    """Each row's runs by seed. One whose name and seed an earlier run has gets its row's too."""
+    first: dict[tuple[str, int], ImportedRun] = {}
+    rows: dict[str, list[ImportedRun]] = {row: [] for row in imported.rows}
     for row, runs in imported.rows.items():
-        measurements = []
         for run in sorted(runs, key=lambda run: run.seed):
-            epoch = best_of(run.history) if checkpoint == "best" else run.history[-1]
-            measurements.append(
-                Measurement(
-                    run.name,
-                    run.seed,
-                    epoch.model_dump(include=ACCURACIES),
-                    run.history.copy,
-                    last_figures=run.history[-1].model_dump(include=ACCURACIES),
-                )
-            )
-        rows.append(TableRow(row, Claimed(), runs[0].settings, measurements))
-    recipe = Recipe(title="Imported ultralytics runs")
-    method = ["The scorer is that of whichever ultralytics release made each run."]
-    return Table(name, recipe, rows, "as logged", checkpoint, imported=True, log_method=method)
+            taken = first.setdefault((run.name, run.seed), run).history != run.history
+            rows[row].append(run.model_copy(update={"name": f"{run.name}@{row}"}) if taken else run)
+    return rows
+
+
+def _by_figures(runs: Iterable[ImportedRun]) -> list[list[ImportedRun]]:
+    """Runs that logged the same figures at every epoch, together."""
+    groups: dict[Hashable, list[ImportedRun]] = {}
+    for run in runs:
+        groups.setdefault(tuple(epoch.figures for epoch in run.history), []).append(run)
+    return list(groups.values())
+
+
+def _names(runs: list[ImportedRun]) -> str:
+    *others, last = (run.name for run in runs)
+    return f"{', '.join(others)} and {last}"
+
+
+def _arguments(seeds: list[ImportedRun]) -> Arguments:
+    """The seeds of a row agree, so these are of the one that has lost the least of them."""
+    return min((run.arguments for run in seeds), key=lambda kept: (not kept.file, kept.resumed))
+
+
+def _model(arguments: Arguments) -> str | None:
+    model = arguments.values.get("model")
+    if model and arguments.resumed:
+        return f"resumed from {PureWindowsPath(model).name}"
+    return model
+
+
+def _measurement(run: ImportedRun, checkpoint: Checkpoint) -> Measurement:
+    last = run.history[-1]
+    epoch = run.arguments.release.rules[0].best(run.history) if checkpoint == "best" else last
+    return Measurement(
+        run.name,
+        run.seed,
+        epoch.model_dump(include=ACCURACIES),
+        run.history.copy,
+        last_figures=last.model_dump(include=ACCURACIES),
+    )

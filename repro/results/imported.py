@@ -1,60 +1,72 @@
-"""Ultralytics runs, imported from their `results.csv` and `args.yaml`."""
+"""Tables of runs that were imported from the logs of ultralytics or YOLOv5."""
 
-import csv
-import io
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, NamedTuple, get_args
 
-from pydantic import Field, RootModel
+from filelock import FileLock
+from pydantic import Field
 
 from repro.errors import InputError
-from repro.files import decode, plain_name
+from repro.files import is_os_junk, plain_name
 from repro.recipes import catalog
-from repro.results.history import Epoch
-from repro.schema import Record, read_stored, read_yaml, write_stored
-
-MAX_CSV_BYTES = 50_000_000
-
-_COLUMNS = {
-    "ap50": "metrics/map50(b)",
-    "ap": "metrics/map50-95(b)",
-    "precision": "metrics/precision(b)",
-    "recall": "metrics/recall(b)",
-}
-# The arguments that change a result. The rest name folders, devices and what to print.
-_SETTINGS = (
-    *("model", "data", "split", "fraction", "single_cls", "pretrained", "freeze", "epochs"),
-    *("patience", "batch", "nbs", "imgsz", "rect", "multi_scale", "optimizer", "lr0", "lrf"),
-    *("cos_lr", "momentum", "weight_decay", "warmup_epochs", "box", "cls", "dfl", "mosaic"),
-    *("close_mosaic", "mixup", "cutmix", "copy_paste", "degrees", "translate", "scale", "shear"),
-    *("perspective", "flipud", "fliplr", "hsv_h", "hsv_s", "hsv_v", "iou", "conf", "max_det"),
+from repro.results.logged_arguments import (
+    Arguments,
+    ArgumentsFile,
+    Values,
+    differences,
+    read_arguments,
 )
+from repro.results.logged_epochs import Log, LoggedEpoch, read_log
+from repro.schema import Record, read_stored, write_stored
 
-
-class LoggedEpoch(Epoch):
-    precision: float = Field(ge=0, le=100)
-    recall: float = Field(ge=0, le=100)
-    ap50: float = Field(ge=0, le=100)
-    ap: float = Field(ge=0, le=100)
+# Format 1 kept only some arguments, and the last part of each path. Its runs are kept as they are.
+FORMAT = 2
 
 
 class ImportedRun(Record):
-    name: str
+    name: str  # the end of its folder's path
     seed: int
-    settings: dict[str, str | None]
-    history: list[LoggedEpoch]
+    settings: Values
+    history: list[LoggedEpoch] = Field(min_length=1)
+    settings_file: ArgumentsFile | None = None  # that `settings` has whole; None in format 1
+    seconds: float | None = None
+    earlier_epochs: int = 0  # that its log had of other runs
+
+    @property
+    def arguments(self) -> Arguments:
+        return Arguments(self.settings, self.settings_file)
 
 
 class ImportedTable(Record):
     """`results/imported/NAME.json`. The first row is the baseline."""
 
-    format: int = 1
-    rows: dict[str, list[ImportedRun]] = Field(default_factory=dict)
+    format: int = FORMAT
+    rows: dict[str, Annotated[list[ImportedRun], Field(min_length=1)]] = Field(min_length=1)
 
 
-def imported_tables(home: Path) -> dict[str, ImportedTable]:
-    files = sorted((home / "results" / "imported").glob("*.json"))
-    return {file.stem: read_stored(file, ImportedTable) for file in files}
+class _StoredTables(Mapping[str, ImportedTable]):
+    """Each is read only when it is wanted, so that a damaged one stops no other."""
+
+    def __init__(self, folder: Path) -> None:
+        files = sorted(folder.glob("*.json"))
+        self._files = {file.stem: file for file in files if not is_os_junk(file.name)}
+
+    def __getitem__(self, name: str) -> ImportedTable:
+        return read_stored(self._files[name], ImportedTable)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
+def imported_tables(home: Path) -> Mapping[str, ImportedTable]:
+    return _StoredTables(home / "results" / "imported")
 
 
 def import_runs(home: Path, folders: list[Path], table: str, row: str | None = None) -> None:
@@ -62,94 +74,93 @@ def import_runs(home: Path, folders: list[Path], table: str, row: str | None = N
     if table == "all" or catalog.full_name(table):
         raise InputError(f"--table {table}: that is the name of a recipe. Choose another.")
     file = home / "results" / "imported" / f"{plain_name(table, 'table')}.json"
-    stored = read_stored(file, ImportedTable) if file.exists() else ImportedTable()
-    rows = dict(stored.rows)
-    for folder in folders:
-        run = _read_run(folder)
-        name = row or run.name
-        # The same run again, perhaps trained further, replaces its earlier import.
-        others = [
-            known
-            for known in rows.get(name, [])
-            if known.history != run.history[: len(known.history)]
-        ]
-        for other in others:
-            if other.seed == run.seed or not row:
-                raise InputError(
-                    f"row {name} has another run already, with seed {other.seed}. Give {folder} "
-                    "its own row with --row NAME."
-                )
-            if differing := [
-                key
-                for key, value in run.settings.items()
-                if other.settings.get(key, value) != value
-            ]:
-                raise InputError(
-                    f"{folder} differs from {other.name} in {', '.join(differing)}, "
-                    "so it is not another seed of it."
-                )
-        rows[name] = [*others, run]
-    write_stored(file, stored.model_copy(update={"rows": rows}))
+    given = {folder.resolve(): folder for folder in folders}
+    logs = [_read(folder, _telling_name(path, given)) for path, folder in given.items()]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_name(".lock")):
+        stored = read_stored(file, ImportedTable) if file.exists() else None
+        rows = dict(stored.rows) if stored else {}
+        for logged in logs:
+            _add(rows, logged, row)
+        fields = dict(stored or {}) | {"format": FORMAT, "rows": rows}
+        write_stored(file, ImportedTable(**fields))
 
 
-def _read_run(folder: Path) -> ImportedRun:
-    for name in ("results.csv", "args.yaml"):
-        if not (folder / name).is_file():
-            raise InputError(f"{folder} has no {name}. Give the folder of one ultralytics run.")
-    arguments = read_yaml(folder / "args.yaml", RootModel[dict[str, Any]]).root
-    if not str(seed := arguments.get("seed", 0)).isdecimal():
-        raise InputError(f"{folder / 'args.yaml'}: the seed must be a whole number, not '{seed}'.")
-    settings = {key: _comparable(arguments[key]) for key in _SETTINGS if key in arguments}
-    history = _read_history(folder / "results.csv")
-    return ImportedRun(
-        name=folder.resolve().name, seed=int(seed), settings=settings, history=history
+class _Logged(NamedTuple):
+    """A run as it is in its folder now."""
+
+    folder: Path  # resolved
+    run: ImportedRun
+    log: Log
+
+    def is_named(self, name: str) -> bool:
+        return self.folder.as_posix().endswith(f"/{name}")
+
+    def continues(self, known: ImportedRun) -> bool:
+        """Whether it is a run that was imported before, and perhaps trained further since."""
+        if known.seed != self.run.seed or not self.is_named(known.name):
+            return False
+        if differences(self.run.arguments, known.arguments) and not self.run.arguments.resumed:
+            return False
+        before, now = _figures(known.history), _figures(self.log.history + self.log.superseded)
+        if known.settings_file is None:  # format 1 misread appended and widened logs in part
+            return before <= now or any(map(any, before & (now | _figures(self.log.earlier))))
+        return before <= now
+
+
+def _figures(epochs: list[LoggedEpoch]) -> set[tuple[float, ...]]:
+    return {epoch.figures for epoch in epochs}
+
+
+def _telling_name(folder: Path, among: Collection[Path]) -> str:
+    """The shortest end of its path that none of the others has, such as `a/train`."""
+    parts = folder.parts
+    ends = (parts[-length:] for length in range(1, len(parts)))
+    unique = (end for end in ends if sum(path.parts[-len(end) :] == end for path in among) == 1)
+    return "/".join(next(unique, parts[1:]))
+
+
+def _read(folder: Path, name: str) -> _Logged:
+    files = [file for file in get_args(ArgumentsFile) if (folder / file).is_file()]
+    if not (files and (folder / "results.csv").is_file()):
+        missing = "results.csv" if files else "args.yaml, nor YOLOv5's opt.yaml"
+        raise InputError(f"{folder} has no {missing}. Give the folder of one ultralytics run.")
+    settings = read_arguments(folder / files[0])
+    if not (seed := str(settings.pop("seed", 0))).isdecimal():
+        raise InputError(f"{folder / files[0]}: the seed must be a whole number, not '{seed}'.")
+    log = read_log(folder / "results.csv")
+    run = ImportedRun(
+        name=name,
+        seed=int(seed),
+        settings=settings,
+        history=log.history,
+        settings_file=files[0],
+        seconds=log.seconds,
+        earlier_epochs=len(log.earlier),
     )
+    return _Logged(folder.resolve(), run, log)
 
 
-def _comparable(value: Any) -> str | None:
-    """Without what differs between releases and machines: `0.0` for `false`, and folders."""
-    if value is None:
-        return None
-    text = PureWindowsPath(str(value)).name.removesuffix(".0")
-    return {"false": "0", "true": "1"}.get(text.lower(), text)
-
-
-def _read_history(path: Path) -> list[LoggedEpoch]:
-    if path.stat().st_size > MAX_CSV_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CSV_BYTES:,} bytes.")
-    text = decode(path.read_bytes(), path)
-    # A spreadsheet may have saved it again with its own separator, and with decimal commas.
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
-    try:
-        lines = [
-            (reader.line_num, [cell.strip().lower().replace(",", ".") for cell in cells])
-            for cells in reader
-        ]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
-    header, *rows = [line for line in lines if any(line[1])] or [(1, [])]
-    if missing := [name for name in ("epoch", *_COLUMNS.values()) if name not in header[1]]:
-        raise InputError(
-            f"{path}, line {header[0]}: there is no column {missing[0]}. The file must start with "
-            "ultralytics' own header."
-        )
-    history = []
-    for number, cells in rows:
-        row = dict(zip(header[1], cells, strict=False))
-        if any(row.get(name) for name in ("epoch", *_COLUMNS.values())):
-            try:
-                figures = {key: round(100 * float(row[name]), 8) for key, name in _COLUMNS.items()}
-                history.append(LoggedEpoch(epoch=row["epoch"], **figures))
-            except (KeyError, ValueError):
-                raise InputError(
-                    f"{path}, line {number}: expected an epoch's number, and its four metrics as "
-                    "numbers from 0 to 1."
-                ) from None
-    if not history:
-        raise InputError(f"{path} has no epochs.")
-    latest = {epoch.epoch: epoch for epoch in history}  # a resumed run can log an epoch again
-    shift = 1 if 0 in latest else 0  # early releases count from 0
-    return [
-        latest[number].model_copy(update={"epoch": number + shift}) for number in sorted(latest)
-    ]
+def _add(rows: dict[str, list[ImportedRun]], logged: _Logged, row: str | None) -> None:
+    folder, run = logged.folder, logged.run
+    own_rows = (
+        name for name in rows if logged.is_named(name) and any(map(logged.continues, rows[name]))
+    )
+    name = row or next(own_rows, run.name)
+    others = []
+    for known in rows.get(name, []):
+        if logged.continues(known):
+            run = run.model_copy(update={"name": max(run.name, known.name, key=len)})
+        elif known.seed == run.seed or not row:
+            raise InputError(
+                f"row {name} has another run already: {known.name}, with seed {known.seed}. "
+                f"Give {folder} its own row with --row NAME."
+            )
+        elif differing := differences(run.arguments, known.arguments):
+            raise InputError(
+                f"{folder} differs from {known.name} in {', '.join(differing)}, so it is not "
+                "another seed of it. Give it its own row with --row NAME."
+            )
+        else:
+            others.append(known)
+    rows[name] = [*others, run]
