@@ -1,6 +1,7 @@
 """Imported logs as a table."""
 
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Hashable
 from pathlib import PureWindowsPath
 
 from repro.recipes.recipe import Claimed, Recipe
@@ -69,11 +70,13 @@ def _told_apart(imported: ImportedTable) -> dict[str, list[ImportedRun]]:
     return rows
 
 
-def _by_figures(runs: Iterable[ImportedRun]) -> list[list[ImportedRun]]:
+def _by_figures(runs: list[ImportedRun]) -> list[list[ImportedRun]]:
     """Runs that logged the same figures at every epoch, together."""
     groups: dict[Hashable, list[ImportedRun]] = {}
-    for run in runs:
-        groups.setdefault(tuple(epoch.figures for epoch in run.history), []).append(run)
+    endings = Counter(run.history[-1].figures for run in runs)
+    for run in runs:  # the last epoch alone tells most apart
+        epochs = run.history if endings[run.history[-1].figures] > 1 else run.history[-1:]
+        groups.setdefault(tuple(epoch.figures for epoch in epochs), []).append(run)
     return list(groups.values())
 
 

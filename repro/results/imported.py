@@ -96,11 +96,16 @@ class _Logged(NamedTuple):
     def is_named(self, name: str) -> bool:
         return self.folder.as_posix().endswith(f"/{name}")
 
+    def differs_in(self, known: ImportedRun) -> list[str]:
+        """An argument that format 1 did not keep is no ground for a refusal."""
+        keys = differences(self.run.arguments, known.arguments)
+        return [key for key in keys if known.settings_file or key in known.settings]
+
     def continues(self, known: ImportedRun) -> bool:
         """Whether it is a run that was imported before, and perhaps trained further since."""
         if known.seed != self.run.seed or not self.is_named(known.name):
             return False
-        if differences(self.run.arguments, known.arguments) and not self.run.arguments.resumed:
+        if self.differs_in(known) and not self.run.arguments.resumed:
             return False
         before, now = _figures(known.history), _figures(self.log.history + self.log.superseded)
         if known.settings_file is None:  # format 1 misread appended and widened logs in part
@@ -156,7 +161,7 @@ def _add(rows: dict[str, list[ImportedRun]], logged: _Logged, row: str | None) -
                 f"row {name} has another run already: {known.name}, with seed {known.seed}. "
                 f"Give {folder} its own row with --row NAME."
             )
-        elif differing := differences(run.arguments, known.arguments):
+        elif differing := logged.differs_in(known):
             raise InputError(
                 f"{folder} differs from {known.name} in {', '.join(differing)}, so it is not "
                 "another seed of it. Give it its own row with --row NAME."

@@ -157,7 +157,7 @@ def test_the_first_format_is_compared_on_what_it_kept_until_imported_again(home,
 def test_importing_again_mends_an_appended_log_of_the_first_format(home, repro):
     store_in_the_first_format(home, train=30)
     log = lines(30, 20, epochs=[1, 1])
-    folder = stock_run(home / "train", log, model="n.pt", data="data.yaml", epochs=1)
+    folder = stock_run(home / "train", log, model="n.pt", data="data.yaml", epochs=1, amp=False)
     assert [row["ap50"] for row in imported(repro, folder)] == [20]
 
 
