@@ -78,13 +78,13 @@ def report(
 def import_folders(
     folders: Annotated[
         list[Path],
-        Argument(help="Ultralytics run folders, each with a results.csv and an args.yaml."),
+        Argument(help="Run folders, each with a results.csv and an args.yaml or opt.yaml."),
     ],
     table: Annotated[str, Option(help="The table to add the runs to.")] = "imported",
     row: Annotated[str | None, Option(help="Import the runs as the seeds of this one row.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Import ultralytics training logs as a table. The first run is its baseline.
+    """Import the logs of ultralytics or YOLOv5 as a table. The first run is its baseline.
 
     Example: repro import runs/detect/ciou runs/detect/wiou --table my-losses
     """

@@ -57,7 +57,7 @@ class Analysis:
         ]
         self.comparisons = len(
             {
-                (metric, frozenset(frozenset(map(_identity, side)) for side in contrast))
+                (metric, frozenset(frozenset(map(self._identity, side)) for side in contrast))
                 for metric, contrast in wanted
                 if all(row.runs for side in contrast for row in side)
             }
@@ -100,7 +100,7 @@ class Analysis:
     def fit(self, metric: str = "ap50") -> Fit:
         if metric not in self._fits:
             rows = [row for row in self.table.rows if row.by_seed(metric)]
-            figures = {_identity(row): row.by_seed(metric) for row in rows}
+            figures = {self._identity(row): row.by_seed(metric) for row in rows}
             self._fits[metric] = Fit(figures, self.comparisons)
         return self._fits[metric]
 
@@ -112,10 +112,16 @@ class Analysis:
         claimed, base = row.claimed.ap50, self.table.baseline.claimed.ap50
         return None if claimed is None or base is None else round(claimed - base, 6)
 
+    def _identity(self, row: TableRow) -> Hashable:
+        """Two rows that are the same runs count once. A copied log is the same under any name."""
+        if self.table.imported:
+            return tuple((run.seed, *run.figures.values()) for run in row.runs)
+        return tuple((run.id, run.seed) for run in row.runs)
+
     def _difference(self, contrast: Contrast, metric: str) -> Difference | None:
         if not all(row.by_seed(metric) for side in contrast for row in side):
             return None
-        first, second = ([_identity(row) for row in side] for side in contrast)
+        first, second = ([self._identity(row) for row in side] for side in contrast)
         return self.fit(metric).difference(first, second)
 
     def _of_row(self, row: TableRow) -> list[Finding]:
@@ -237,11 +243,6 @@ def _agreed(shown: Finding, last: Finding) -> Finding:
             shown, verdict="inconclusive", reason="; ".join(filter(None, (reason, last.reason)))
         )
     return shown
-
-
-def _identity(row: TableRow) -> Hashable:
-    """Two rows that are the same runs count once."""
-    return tuple((run.id, run.seed) for run in row.runs)
 
 
 def unsupported(analyses: list[Analysis]) -> list[str]:
