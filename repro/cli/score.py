@@ -1,6 +1,7 @@
 """`repro score`."""
 
 from pathlib import Path
+from shlex import quote
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -9,14 +10,16 @@ from repro.cli import options
 from repro.cli.options import Device, Json, Protocol, Slice, WhichEpoch
 from repro.data.dataset import Dataset
 from repro.data.library import open_dataset
-from repro.data.split import Split
+from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.progress import counted, notice
 from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
 from repro.report.terminal import say, show
 from repro.results.store import Store
+from repro.scoring.caveats import coverage_caveat, regions_caveat
 from repro.scoring.detections import Detections
 from repro.scoring.explain import explain as explain_gaps
+from repro.scoring.image_ids import ImageIds
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS, known_protocol
 from repro.scoring.score import precision_curves
 from repro.scoring.score import score as score_under
@@ -45,6 +48,13 @@ def score(
         Literal["visdrone", "yolo"] | None,
         Option("--format", help="The format of the .txt files. Default: detected from their rows."),
     ] = None,
+    numbering: Annotated[
+        str | None,
+        Option(
+            help="What the class numbers follow: the order of the `dataset` or of its `source`, "
+            "COCO category `ids`, or the detector's classes as NAME,NAME,... Default: inferred."
+        ),
+    ] = None,
     category_base: Annotated[
         int | None,
         Option(
@@ -52,6 +62,13 @@ def score(
             max=1,
             help="The first class's category_id in a COCO results .json. Default: inferred.",
         ),
+    ] = None,
+    annotations: Annotated[
+        Path | None, Option(help="The COCO file whose image and category ids a results .json uses.")
+    ] = None,
+    image_ids: Annotated[
+        ImageIds | None,
+        Option(help="What the image ids of a results .json are. Default: inferred."),
     ] = None,
     allow_missing: Annotated[
         bool, Option("--allow-missing", help="Take a missing result file to mean no detections.")
@@ -69,11 +86,17 @@ def score(
     protocol = known_protocol(protocol)
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--plot {plot}: name a .png or .pdf file.")
-    if _names_a_run(path):
+    is_run = _names_a_run(path)
+    if (annotations or image_ids) and path.suffix.lower() != ".json":
+        raise InputError("--annotations and --image-ids go with a COCO results .json.")
+    if is_run:
         from repro.runner import trained
 
+        if numbering:
+            raise InputError("--numbering goes with result files. A run knows its classes.")
         folder = Store(home).find(predictions)
         data, gt = trained.open_split(home, folder, dataset, split)
+        _require_labels(data, gt, predictions)
         detections = trained.predictions(folder, checkpoint, gt, options.one_device(device), sliced)
     else:
         from repro.scoring import coco_results, text_results
@@ -82,11 +105,15 @@ def score(
             raise InputError("--slice makes new predictions, and so needs a run.")
         data = open_dataset(home, dataset or "visdrone")
         gt = data.split(split or data.default_split)
+        _require_labels(data, gt, "RUN")
         if path.suffix.lower() == ".json":
-            detections = coco_results.read(path, gt, category_base)
+            detections = coco_results.read(
+                path, gt, category_base, numbering, annotations, image_ids
+            )
         else:
-            detections = text_results.read(path, gt, layout, allow_missing)
-    _score_and_show(data, gt, detections, protocol, explain, plot, as_json)
+            detections = text_results.read(path, gt, layout, allow_missing, numbering)
+    caveats = [data.caveat(gt.name), None if is_run else coverage_caveat(detections, gt)]
+    _score_and_show(data, gt, detections, caveats, protocol, explain, plot, as_json)
 
 
 def _names_a_run(path: Path) -> bool:
@@ -97,10 +124,20 @@ def _names_a_run(path: Path) -> bool:
     return True
 
 
+def _require_labels(data: Dataset, split: Split, run: str) -> None:
+    if not split.labelled:
+        raise InputError(
+            f"the {split.name} split of {data.name} has no labels to score against. Write a run's "
+            f"predictions for its evaluation server with: repro export {quote(run)} --dataset "
+            f"{quote(data.name)} --split {quote(split.name)} --format visdrone --out submission.zip"
+        )
+
+
 def _score_and_show(
     data: Dataset,
     gt: Split,
     detections: Detections,
+    caveats: list[str | None],
     protocol: str | None,
     explain: bool,
     plot: Path | None,
@@ -108,24 +145,33 @@ def _score_and_show(
 ) -> None:
     protocols = [protocol] if protocol else list(PROTOCOLS)
     scores = {name: score_under(gt, detections, name) for name in protocols}
-    base_protocol, caveat = protocol or DEFAULT_PROTOCOL, data.caveat(gt.name)
+    base_protocol = protocol or DEFAULT_PROTOCOL
     gaps = explain_gaps(gt, detections, base_protocol) if explain else {}
-    subject = f"{data.name} {gt.name}" + (f" ({caveat})" if caveat else "")
+    has_regions = bool((gt.kind == Kind.REGION).any())
+    no_regions = regions_caveat(
+        gt.source_classes or gt.classes, has_regions, protocol == "visdrone"
+    )
+
+    def caveat(*shown: str) -> str | None:
+        """What to say beside the figures of these protocols."""
+        applying = [*caveats, no_regions if "visdrone" in shown else None]
+        return "; ".join(filter(None, applying)) or None
+
+    def subject(*shown: str) -> str:
+        return f"{data.name} {gt.name}" + (f" ({text})" if (text := caveat(*shown)) else "")
+
     if plot:
         from repro.report.plots import draw_precision_curves
 
-        draw_precision_curves(
-            precision_curves(gt, detections, base_protocol), f"{subject}, {base_protocol}", plot
-        )
+        curves = precision_curves(gt, detections, base_protocol)
+        draw_precision_curves(curves, f"{subject(base_protocol)}, {base_protocol}", plot)
         notice(f"Wrote {plot}")
     if as_json:
-        provenance = {
-            "dataset": data.name,
-            "split": gt.name,
-            "labels": gt.fingerprint,
-            "caveat": caveat,
+        provenance = {"dataset": data.name, "split": gt.name, "labels": gt.fingerprint}
+        document = {
+            name: result.model_dump() | provenance | {"caveat": caveat(name)}
+            for name, result in scores.items()
         }
-        document = {name: result.model_dump() | provenance for name, result in scores.items()}
         if gaps:
             document[base_protocol]["gaps"] = {
                 name: {cause: effect._asdict() for cause, effect in causes.items()}
@@ -134,7 +180,7 @@ def _score_and_show(
         options.print_json(document)
         return
     counts = f"{counted(len(detections), 'detection')} on the {counted(len(gt), 'image')}"
-    say(f"{counts} of {subject}\n", "bold")
+    say(f"{counts} of {subject(*scores, *gaps)}\n", "bold")
     for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
         show(sheet)
     if gaps:

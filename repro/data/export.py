@@ -11,9 +11,9 @@ import yaml
 
 from repro.arrays import offsets_from_ids
 from repro.boxes import xyxy_to_xywh
-from repro.data.dataset import Dataset
+from repro.data.dataset import Dataset, Index
 from repro.data.split import Kind, Split
-from repro.files import atomic_folder, require_space
+from repro.files import atomic_folder, digest, require_space
 from repro.progress import counted, notice, track
 
 ExportFormat = Literal["yolo", "coco"]
@@ -44,9 +44,15 @@ def export(dataset: Dataset, layout: ExportFormat, out: Path) -> None:
 
 
 def coco_image_ids(split: Split) -> list[int | str]:
-    """A COCO source's own ids, or else numbers from 1 in order of name."""
-    ids: list[int | str] = [int(text) if text.isdecimal() else text for text in split.image_ids]
-    return ids or list(range(1, len(split) + 1))
+    """A COCO source's own ids, or else consecutive numbers from a start that the names give.
+
+    No other tool or split arrives at that start, so results with these ids are known to be for
+    this export. It leaves them under 2**24, as some tools keep ids in float32.
+    """
+    if len(set(split.image_ids)) == len(split):
+        return [int(text) if text.isdecimal() else text for text in split.image_ids]
+    start = 1_000_000 + int(digest(split.stems), 16) % 14_000_000
+    return list(range(start, start + len(split)))
 
 
 def coco_category_ids(split: Split) -> list[int]:
@@ -56,6 +62,8 @@ def coco_category_ids(split: Split) -> list[int]:
 
 def _write_yolo(split: Split, folder: Path) -> int:
     """Only the training boxes, clipped, since ultralytics drops an image that has a bad box."""
+    if not split.labelled:  # empty label files would say that the images show no objects
+        return 0
     rows = split.trainable
     image = split.image[rows]
     cxcywh = xyxy_to_xywh(split.clipped_xyxy[rows])
@@ -73,16 +81,34 @@ def _write_yolo(split: Split, folder: Path) -> int:
 
 
 def _write_data_yaml(dataset: Dataset, folder: Path) -> None:
-    index = dataset.index
-    test = next((name for name in index.splits if name.startswith("test")), "")
-    roles = {"train": index.train, "val": index.val, "test": test if test != index.val else ""}
-    paths = {role: f"images/{name}" for role, name in roles.items() if name in index.splits}
-    # Ultralytics insists on both keys, even to validate alone.
-    fallback = next(iter(paths.values()), f"images/{next(iter(index.splits))}")
-    paths = {"train": fallback, "val": fallback} | paths
-    data_yaml = paths | {"names": dict(enumerate(index.classes))}
+    splits, notes = _splits_by_key(dataset.index), []
+    if splits["train"] and not splits["val"]:
+        splits["val"] = splits["train"]
+        notes.append("val repeats the training images, as ultralytics cannot train without one.")
+    if others := [key for key in splits if key not in ("train", "val", "test")]:
+        notes.append(f"ultralytics reads {', '.join(others)} only if you rename the key to test.")
+    for note in notes:
+        notice(f"data.yaml: {note}", "yellow")
+    paths = {key: name and f"images/{name}" for key, name in splits.items()}
+    data_yaml = paths | {"names": dict(enumerate(dataset.index.classes))}
     text = yaml.safe_dump(data_yaml, sort_keys=False, allow_unicode=True)
-    (folder / "data.yaml").write_text(text, encoding="utf-8")
+    comments = "".join(f"# {note}\n" for note in notes)
+    (folder / "data.yaml").write_text(comments + text, encoding="utf-8")
+
+
+def _splits_by_key(index: Index) -> dict[str, str | None]:
+    """Each split under its role or else its name. Ultralytics needs train and val, if empty."""
+    labelled = [name for name, entry in index.splits.items() if entry.labelled]
+    train = "all" if labelled == ["all"] else index.train
+    roles = {"train": train, "val": index.val}
+    splits = {key: name if name in labelled else None for key, name in roles.items()}
+    tests = [name for name in labelled if name.startswith("test") and name != index.val]
+    if tests:
+        splits["test"] = min(tests)
+    for name in index.splits:
+        if name not in splits.values():
+            splits[f"{name}-split" if name in splits else name] = name
+    return splits
 
 
 def _write_coco(split: Split, folder: Path) -> int:
@@ -114,8 +140,11 @@ def _write_coco(split: Split, folder: Path) -> int:
         "annotations": annotations,
         "categories": categories,
     }
+    if not split.labelled:  # as COCO publishes its own test splits
+        del document["annotations"]
+    prefix = "instances" if split.labelled else "image_info"
     (folder / "annotations").mkdir(exist_ok=True)
-    (folder / "annotations" / f"instances_{split.name}.json").write_text(json.dumps(document))
+    (folder / "annotations" / f"{prefix}_{split.name}.json").write_text(json.dumps(document))
     return len(rows)
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
@@ -17,12 +18,16 @@ from repro.data.split import Split
 from repro.errors import InputError, first_few
 from repro.files import atomic_file, atomic_folder
 from repro.progress import notice
+from repro.scoring.class_numbers import ClassNumbers
 from repro.scoring.detections import Detections
+from repro.scoring.numbering import Numbering, known_numberings
 
 MAX_BYTES = 4 * 2**30
 
 
-def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> Detections:
+def read(
+    path: Path, split: Split, layout: str | None, allow_missing: bool, numbering: str | None = None
+) -> Detections:
     """Read a folder or zip. An empty file means no detections."""
     files = _files_by_image(path, split)
     layout = layout or _detect_format(files)
@@ -32,10 +37,22 @@ def read(path: Path, split: Split, layout: str | None, allow_missing: bool) -> D
         if layout == "visdrone" and not allow_missing:
             raise InputError(f"{problem}. Add empty files, or pass --allow-missing.")
         notice(f"{problem}: scored as having no detections.", "yellow")
-    parse = _visdrone_rows if layout == "visdrone" else _yolo_rows
-    return Detections.from_rows(
-        [parse(*files.get(index, (b"", "")), split, index) for index in range(len(split))]
+    if layout == "visdrone":
+        parse, numberings = _visdrone_rows, _visdrone_numberings(split, numbering)
+    else:
+        parse, numberings = _yolo_rows, known_numberings(split, numbering, base=0)
+    known = [number for candidate in numberings for number in candidate.names]
+    bounds = min(known), max(known)
+    detections = Detections.from_rows(
+        [
+            parse(*files.get(index, (b"", "")), size, bounds)
+            for index, size in enumerate(split.sizes)
+        ]
     )
+    numbers = ClassNumbers(
+        detections, split, numberings, lambda row: files[detections.image[row]][1]
+    )
+    return replace(detections, label=numbers.labels(path, numbering))
 
 
 def write_submission(detections: Detections, split: Split, out: Path) -> None:
@@ -52,7 +69,10 @@ def write_submission(detections: Detections, split: Split, out: Path) -> None:
 
 def _submission_files(detections: Detections, split: Split) -> Iterator[tuple[str, str]]:
     detections = detections.sorted_by_score()
-    rows = np.column_stack([detections.boxes, detections.score, detections.label + 1])
+    # The toolkit knows VisDrone's own categories, whichever of them `--classes` picked.
+    order = split.source_classes if split.source_classes == visdrone.classes() else split.classes
+    categories = np.array([order.index(name) + 1 for name in split.classes])
+    rows = np.column_stack([detections.boxes, detections.score, categories[detections.label]])
     starts = offsets_from_ids(detections.image, len(split))
     for stem, index in split.index_by_stem.items():
         image_rows = rows[starts[index] : starts[index + 1]].tolist()
@@ -111,20 +131,23 @@ def _detect_format(files: dict[int, tuple[bytes, str]]) -> str:
     return "visdrone"
 
 
-def _visdrone_rows(content: bytes, origin: str, split: Split, index: int) -> Array:
-    rows, num_classes = visdrone.parse(content, origin), len(split.classes)
-    if split.classes == visdrone.classes():  # only VisDrone has these two unscored categories
-        lowest, highest = visdrone.REGION_CATEGORY, visdrone.OTHERS_CATEGORY
-    else:
-        lowest, highest = 1, num_classes
-    category = rows.int_column(5, lowest, highest, "category")
-    label = np.where(category > num_classes, -1, category - 1)
-    return np.column_stack([rows.values[:, :5], label])
+def _visdrone_numberings(split: Split, order: str | None) -> list[Numbering]:
+    """VisDrone's own has two more categories, which are not scored."""
+    official = dict(enumerate(visdrone.classes(), 1))
+    unscored = {visdrone.REGION_CATEGORY: "", visdrone.OTHERS_CATEGORY: ""}
+    return [
+        replace(numbering, names=official | unscored) if numbering.names == official else numbering
+        for numbering in known_numberings(split, order, base=1)
+    ]
 
 
-def _yolo_rows(content: bytes, origin: str, split: Split, index: int) -> Array:
+def _visdrone_rows(content: bytes, origin: str, size: Array, bounds: tuple[int, int]) -> Array:
+    rows = visdrone.parse(content, origin)
+    return np.column_stack([rows.values[:, :5], rows.int_column(5, *bounds, "category")])
+
+
+def _yolo_rows(content: bytes, origin: str, size: Array, bounds: tuple[int, int]) -> Array:
     rows = yolo.parse(content, origin, with_confidence=True)
-    label = rows.int_column(0, 0, len(split.classes) - 1, "class")
-    xywh = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(split.sizes[index], 2)
-    detections = np.column_stack([xywh, rows.values[:, 5], label])
+    xywh = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(size, 2)
+    detections = np.column_stack([xywh, rows.values[:, 5], rows.int_column(0, *bounds, "class")])
     return detections[np.argsort(-rows.values[:, 5], kind="stable")]  # the format is unsorted

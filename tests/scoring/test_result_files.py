@@ -102,7 +102,7 @@ def test_stems_that_ultralytics_turned_into_numbers(tmp_path):
         read_json(tmp_path, split=replace(SPLIT, files=["000123.jpg", "7.jpg"]), image_id=123)
     )
     from_zero = replace(SPLIT, files=["000.jpg", "001.jpg"])
-    with pytest.raises(InputError, match="fit both"):
+    with pytest.raises(InputError, match=r"(?s)do not prove.*--image-ids names"):
         read_json(tmp_path, split=from_zero, image_id=1)
 
 
