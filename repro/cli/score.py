@@ -147,10 +147,9 @@ def _score_and_show(
     scores = {name: score_under(gt, detections, name) for name in protocols}
     base_protocol = protocol or DEFAULT_PROTOCOL
     gaps = explain_gaps(gt, detections, base_protocol) if explain else {}
-    has_regions = bool((gt.kind == Kind.REGION).any())
-    no_regions = regions_caveat(
-        gt.source_classes or gt.classes, has_regions, protocol == "visdrone"
-    )
+    # Generated scenes only borrow VisDrone's class names.
+    classes = [] if data.index.origin == "generated" else gt.source_classes or gt.classes
+    no_regions = regions_caveat(classes, Kind.REGION in gt.kind, asked=protocol == "visdrone")
 
     def caveat(*shown: str) -> str | None:
         """What to say beside the figures of these protocols."""
