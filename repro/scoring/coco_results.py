@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, FiniteFloat, TypeAdapter
+from pydantic import Field, FiniteFloat, StringConstraints, TypeAdapter
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic needs these in 3.11)
 
 from repro.arrays import Array
@@ -39,7 +39,7 @@ class _Image(TypedDict):
 
 class _Category(TypedDict):
     id: int
-    name: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class _Ids(TypedDict):
@@ -124,7 +124,7 @@ def write(detections: Detections, split: Split, out: Path) -> None:
 
 def _load(path: Path, annotations: Path | None) -> _ResultsFile:
     """Read a list of results, or a whole COCO document whose annotations have scores."""
-    with path.open("rb") as stream:
+    with path.open("rb") as stream:  # by its first bracket, so that errors name the right form
         is_document = re.match(rb"[^\[]*{", stream.read(4096))
     if is_document:
         document = read_json(path, TypeAdapter(_Document))
@@ -135,7 +135,7 @@ def _load(path: Path, annotations: Path | None) -> _ResultsFile:
     for image in ids.get("images", []):
         if file_names.setdefault(str(image["id"]), image["file_name"]) != image["file_name"]:
             raise InputError(f"{annotations or path}: the image id {image['id']} is used twice.")
-    categories = {entry["id"]: entry["name"].strip() for entry in ids.get("categories", [])}
+    categories = {entry["id"]: entry["name"] for entry in ids.get("categories", [])}
     key = "annotations" if is_document else ""
     return _ResultsFile(path, key, document["annotations"], file_names, categories)
 

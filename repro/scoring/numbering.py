@@ -62,8 +62,8 @@ def _converted_orders(split: Split) -> list[list[str]]:
     first = split.categories[0]
     if first in split.classes and split.classes.index(first) in split.label:
         return []
-    others = [name for category_id, name in split.categories.items() if category_id != 0]
-    return [list(split.categories.values()), others]
+    others = [name for category_id, name in sorted(split.categories.items()) if category_id != 0]
+    return [[first, *others], others]
 
 
 def require_known(names: Sequence[str], split: Split, origin: object) -> None:
