@@ -86,7 +86,7 @@ def _write_data_yaml(dataset: Dataset, folder: Path) -> None:
         splits["val"] = splits["train"]
         notes.append("val repeats the training images, as ultralytics cannot train without one.")
     if others := [key for key in splits if key not in ("train", "val", "test")]:
-        notes.append(f"ultralytics reads {', '.join(others)} only if you rename the key to test.")
+        notes.append(f"ultralytics reads {', '.join(others)} only when given as the value of test.")
     for note in notes:
         notice(f"data.yaml: {note}", "yellow")
     paths = {key: name and f"images/{name}" for key, name in splits.items()}

@@ -78,7 +78,7 @@ def with_splits(home, names, unlabelled=()):
         (
             ["val", "test", "test-dev"],
             {"train": None, "val": "val", "test": "test", "test-dev": "test-dev"},
-            "reads test-dev only if",
+            "reads test-dev only when",
         ),
     ],
 )
