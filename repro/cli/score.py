@@ -7,14 +7,18 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli import options
-from repro.cli.options import Device, Json, Protocol, Slice, WhichEpoch
+from repro.cli.options import Device, Json, Protocol, Slice
 from repro.data.dataset import Dataset
-from repro.data.library import open_dataset
+from repro.data.leaks import scoring_caveats
+from repro.data.library import dataset_folder, open_dataset
+from repro.data.outputs import outside_sources
 from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.progress import counted, notice
 from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
+from repro.report.table import shown_checkpoint
 from repro.report.terminal import say, show
+from repro.results.records import Checkpoint
 from repro.results.store import Store
 from repro.scoring.caveats import coverage_caveat, regions_caveat
 from repro.scoring.detections import Detections
@@ -73,7 +77,13 @@ def score(
     allow_missing: Annotated[
         bool, Option("--allow-missing", help="Take a missing result file to mean no detections.")
     ] = False,
-    checkpoint: WhichEpoch = "best",
+    checkpoint: Annotated[
+        Checkpoint | None,
+        Option(
+            help="Score a run's best epoch, or its last. Default: best, but last on a test split "
+            "that chose the best."
+        ),
+    ] = None,
     sliced: Slice = False,
     device: Device = "auto",
     as_json: Json = False,
@@ -89,6 +99,7 @@ def score(
     is_run = _names_a_run(path)
     if (annotations or image_ids) and path.suffix.lower() != ".json":
         raise InputError("--annotations and --image-ids go with a COCO results .json.")
+    caveats: list[str | None]
     if is_run:
         from repro.runner import trained
 
@@ -97,7 +108,12 @@ def score(
         folder = Store(home).find(predictions)
         data, gt = trained.open_split(home, folder, dataset, split)
         _require_labels(data, gt, predictions)
-        detections = trained.predictions(folder, checkpoint, gt, options.one_device(device), sliced)
+        used = trained.trained_on(folder)
+        caveats = [*scoring_caveats(dataset_folder(home, used.name), used, data, gt)]
+        epoch = shown_checkpoint(checkpoint, gt.name if gt.name == used.val else "val")
+        if epoch == "last" and not checkpoint:
+            notice(f"Scoring the last epoch, since {gt.name} chose the best.")
+        detections = trained.predictions(folder, epoch, gt, options.one_device(device), sliced)
     else:
         from repro.scoring import coco_results, text_results
 
@@ -112,8 +128,9 @@ def score(
             )
         else:
             detections = text_results.read(path, gt, layout, allow_missing, numbering)
-    caveats = [data.caveat(gt.name), None if is_run else coverage_caveat(detections, gt)]
-    _score_and_show(data, gt, detections, caveats, protocol, explain, plot, as_json)
+        caveats = [coverage_caveat(detections, gt)]
+    with outside_sources(home, plot):
+        _score_and_show(data, gt, detections, caveats, protocol, explain, plot, as_json)
 
 
 def _names_a_run(path: Path) -> bool:
@@ -153,7 +170,7 @@ def _score_and_show(
 
     def caveat(*shown: str) -> str | None:
         """What to say beside the figures of these protocols."""
-        applying = [*caveats, no_regions if "visdrone" in shown else None]
+        applying = [data.caveat(gt.name), *caveats, no_regions if "visdrone" in shown else None]
         return "; ".join(filter(None, applying)) or None
 
     def subject(*shown: str) -> str:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro.arrays import Array
 from repro.data.holdout import drawn
 from repro.data.images import ImageInfo, read_image_info, thread_map
 from repro.data.index import Source
@@ -70,7 +69,13 @@ def _split(
     known_classes: Collection[str],
 ) -> Split:
     manifest = manifests()[source.manifest] if source.manifest else None
-    classes, class_map = _map_classes(parsed, source, manifest, known_classes)
+    names = _class_names(parsed, source, manifest)
+    in_order = list(dict.fromkeys(names)) if parsed.classes_ordered else sorted(set(names))
+    # A grouping category that a stored dataset has as a class stays: its runs detect it.
+    groups = set(parsed.groups).difference(known_classes)
+    classes = source.classes or [name for name in in_order if name not in groups]
+    # A class that was not picked maps to -1, and the extra entry maps the index -1 to itself.
+    class_map = np.array([*(classes.index(name) if name in classes else -1 for name in names), -1])
     samples = sorted(parsed.splits[source.part], key=_by_name)
     infos = [image_infos[sample.image] for sample in samples]
     _check_stated_sizes(samples, infos, strict=manifest is None)
@@ -100,7 +105,7 @@ def _split(
         image_ids=[sample.id for sample in samples if sample.id],
         category_ids=[ids_by_name[name] for name in classes] if categories else None,
         categories=categories,
-        source_classes=[name for name in parsed.classes if name not in parsed.groups],
+        source_classes=[name for name in in_order if name not in parsed.groups],
         labelled=source.part not in parsed.unlabelled,
     )
 
@@ -116,31 +121,17 @@ def _relative_paths(paths: list[Path], root: Path) -> list[str]:
     return [os.path.normpath(f"{folders[folder]}/{name}") for folder, name in parts]
 
 
-def _map_classes(
-    parsed: ParsedSource, source: Source, manifest: Manifest | None, known_classes: Collection[str]
-) -> tuple[list[str], Array]:
-    """The dataset's class names, and a map from the source's class indices to the dataset's.
-
-    A class that was not picked maps to -1.
-    """
-    source_names = parsed.classes
-    if manifest:
-        source_names = [manifest.rename.get(name, name) for name in source_names]
-        if unknown_names := [name for name in source_names if name not in manifest.classes]:
-            problem = unknown("class", unknown_names[0], manifest.classes)
-            raise InputError(f"{source.path} is not {manifest.title}: {problem}")
-    elif missing := [name for name in source.classes or [] if name not in source_names]:
-        raise InputError(f"--classes: {unknown('class', missing[0], source_names)}")
-    if source.classes:
-        classes = source.classes
-    elif parsed.classes_ordered:
-        # A grouping category that a stored dataset has as a class stays: its runs detect it.
-        groups = set(parsed.groups).difference(known_classes)
-        classes = [name for name in dict.fromkeys(source_names) if name not in groups]
-    else:
-        classes = sorted(set(source_names))
-    class_map = [classes.index(name) if name in classes else -1 for name in source_names]
-    return classes, np.array([*class_map, -1])  # the extra entry maps the index -1 to itself
+def _class_names(parsed: ParsedSource, source: Source, manifest: Manifest | None) -> list[str]:
+    """The name of each of the reader's class indices."""
+    if manifest is None:
+        if missing := [name for name in source.classes or [] if name not in parsed.classes]:
+            raise InputError(f"--classes: {unknown('class', missing[0], parsed.classes)}")
+        return parsed.classes
+    names = [manifest.rename.get(name, name) for name in parsed.classes]
+    if unknown_names := [name for name in names if name not in manifest.classes]:
+        problem = unknown("class", unknown_names[0], manifest.classes)
+        raise InputError(f"{source.path} is not {manifest.title}: {problem}")
+    return names
 
 
 def _check_stated_sizes(samples: list[Sample], image_infos: list[ImageInfo], strict: bool) -> None:

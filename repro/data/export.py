@@ -11,7 +11,8 @@ import yaml
 
 from repro.arrays import offsets_from_ids
 from repro.boxes import xyxy_to_xywh
-from repro.data.dataset import Dataset, Index
+from repro.data.dataset import Dataset
+from repro.data.index import Index
 from repro.data.split import Kind, Split
 from repro.files import atomic_folder, digest, require_space
 from repro.progress import counted, notice, track
@@ -39,6 +40,9 @@ def export(dataset: Dataset, layout: ExportFormat, out: Path) -> None:
                     f"{split.name}: left out {counted(left_out, 'annotation')} that the {layout} "
                     "format cannot hold."
                 )
+        if leaks := len(dataset.index.leaks):
+            shared = counted(leaks, "training image")
+            notice(f"As in the source, the export has {shared} also in val or test.", "yellow")
         if layout == "yolo":
             _write_data_yaml(dataset, folder)
 

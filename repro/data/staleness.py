@@ -11,7 +11,7 @@ from repro.errors import InputError
 class DataState(NamedTuple):
     data: DataUsed  # with today's count of leaks, which a run may not have recorded
     stale: str | None = None  # how the dataset differs now
-    has_regions: bool | None = None  # in val, if that is known
+    dataset: Dataset | None = None  # if it is here, and is the same
 
 
 class PresentData:
@@ -40,7 +40,7 @@ class PresentData:
             return DataState(used)
         if present := _for_training(dataset, used.fingerprint):
             data = used.model_copy(update={"leaks": present.leaks})
-            return DataState(data, has_regions=dataset.entry(present.val).regions > 0)
+            return DataState(data, dataset=dataset)
         with_leaks = Dataset(dataset.folder, index.model_copy(update={"leaks": []}))
         if _for_training(with_leaks, used.fingerprint):
             return DataState(

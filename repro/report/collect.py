@@ -18,6 +18,7 @@ from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow
 from repro.results.imported import imported_tables
 from repro.results.records import Checkpoint, Request
 from repro.results.run_folder import RunFolder
+from repro.scoring.caveats import regions_caveat
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,7 @@ class Collector:
             checkpoint,
             state.data,
             stale=state.stale,
+            protocol_caveat=_protocol_caveat(protocol, state),
             smoke=setting.conditions.smoke,
             gflops_size=640 if one_size else None,
         )
@@ -217,6 +219,12 @@ def _measure(
     return Measurement(
         folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result, last_figures
     )
+
+
+def _protocol_caveat(protocol: str, state: DataState) -> str | None:
+    if protocol != "visdrone" or state.dataset is None:
+        return None
+    return regions_caveat([], state.dataset.entry(state.data.val).regions > 0, asked=True)
 
 
 def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:

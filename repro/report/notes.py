@@ -30,7 +30,7 @@ def warnings(table: Table) -> list[str]:
     if table.stale:
         notes.append(f"Stale data: {table.stale}. Repeat `repro run` for today's figures.")
     if table.protocol_caveat:
-        notes.append(f"Not the toolkit's figures: {table.protocol_caveat}.")
+        notes.append(f"Note that {table.protocol_caveat}.")
     if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
         notes.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
     notes += table.log_warnings + _outdated(table)

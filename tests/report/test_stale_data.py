@@ -101,6 +101,12 @@ def test_the_count_of_images_left_out_is_in_the_report(home, repro):
         assert "Trained on 4 images" in shown
 
 
+def test_the_visdrone_protocol_on_labels_without_regions_is_named(source, repro):
+    assert new_rows(repro)[0]["caveat"] is None
+    assert "no ignored regions" in new_rows(repro, "--protocol", "visdrone")[0]["caveat"]
+    assert "no ignored regions" in repro("report", "idea.yaml", "--protocol", "visdrone").out
+
+
 def test_a_gain_at_the_best_epoch_alone_is_no_result(home, repro):
     custom.add(home, "mine", write_yolo(home / "source", train=range(4), val=[9]))
     finish_runs(home, gain_at_last=0)
