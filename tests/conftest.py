@@ -1,8 +1,6 @@
 import os
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 
 import pytest
 from hypothesis import settings
@@ -12,6 +10,7 @@ from repro.data.custom import add
 from repro.data.fetch import fetch
 from repro.data.library import open_dataset
 from tests.crowded_scenes import write_crowded_scenes
+from tests.file_server import serving
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores between them
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -111,31 +110,6 @@ def repro(home, capsys):
 
 @pytest.fixture
 def server():
-    """A real HTTP server on loopback, which honours ranges and can cut a response short."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            start = int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
-            host.requests.append((self.path, start))
-            if (content := host.files.get(self.path)) is None:
-                return self.send_error(404)
-            self.send_response(206 if start else 200)
-            self.send_header("Content-Length", str(len(content) - start))
-            if start:
-                self.send_header(
-                    "Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}"
-                )
-            self.end_headers()
-            return self.wfile.write(content[start : host.cut_at])
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
-        host.files, host.requests, host.cut_at = {}, [], None
-        host.url = f"http://127.0.0.1:{host.server_port}"
-        Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("no_proxy", "127.0.0.1")
-            yield host
-        host.shutdown()
+    """A real HTTP server on loopback."""
+    with serving() as host:
+        yield host

@@ -1,116 +1,106 @@
-"""Downloading an archive: mirror by mirror, resumably, and checked."""
+"""Downloading an archive: mirror by mirror, and checked."""
 
+import errno
 import hashlib
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import gdown
-import requests
-from rich.progress import DownloadColumn, TransferSpeedColumn
+from filelock import FileLock
 
-from repro.data.manifest import Archive
+from repro.data.manifest import Archive, Mirror
+from repro.data.transfer import MirrorError, parts_of, transfer
 from repro.errors import WorkError
-from repro.files import require_space
-from repro.progress import progress_bars
-
-TIMEOUT_SECONDS = 30
-MAX_RETRIES = 3  # in a row, from one mirror
-
-
-class _WrongFileError(Exception):
-    """A mirror sent something other than the file."""
+from repro.files import digest, require_space
 
 
 class DownloadError(WorkError):
     """No mirror gave the file."""
 
 
-_MIRROR_ERRORS = (_WrongFileError, gdown.exceptions.DownloadError, requests.RequestException)
-
-
 def download(archive: Archive, folder: Path) -> Path:
     """The verified file. A download that was cut off continues from where it stopped."""
     target = folder / archive.name
-    if target.exists() and _checksum_problem(target, archive) is None:
+    if target.exists() and _sha256(target) in {mirror.sha256 for mirror in archive.mirrors}:
         return target
     folder.mkdir(parents=True, exist_ok=True)
-    require_space(folder, 2 * archive.bytes, f"Downloading and unpacking {archive.name}")
     failures = []
-    for number, url in enumerate(archive.urls):
-        # A file for each mirror, so that an error page never spoils another's partial download.
-        partial = folder / f"{archive.name}.mirror{number}"
+    for mirror in archive.mirrors:
+        draft = _draft_of(target, mirror.url, mirror.sha256)
+        received = sum(part.stat().st_size for part in parts_of(draft)[:1])
+        purpose = f"Downloading and unpacking {archive.name}"
+        require_space(folder, 2 * mirror.bytes - received, purpose)
         try:
-            _download_url(url, partial, archive.bytes)
-            if problem := _checksum_problem(partial, archive):
-                raise _WrongFileError(problem)
-        except _MIRROR_ERRORS as error:
-            if isinstance(error, _WrongFileError):
-                _delete_by_prefix(folder, partial.name)
-            failures.append(_describe_failure(url, error))
-        else:
-            partial.replace(target)
-            _delete_by_prefix(folder, f"{archive.name}.mirror")
-            return target
+            return _get(mirror.url, draft, target, mirror.bytes, partial(_mismatch, mirror))
+        except MirrorError as error:
+            failures.append(f"{mirror.url}: {error}")
     raise DownloadError(f"could not download {archive.name}:\n  " + "\n  ".join(failures))
 
 
 def download_unchecked(url: str, target: Path) -> Path:
     """Download weights that have no published checksum. They must be a zip, as torch saves."""
+    if zipfile.is_zipfile(target):
+        return target
     target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        if not target.exists():
-            _download_url(url, target, None)
-        if not zipfile.is_zipfile(target):
-            target.unlink()
-            raise _WrongFileError("it sent something other than a PyTorch checkpoint")
-    except _MIRROR_ERRORS as error:
-        raise DownloadError(f"could not download {_describe_failure(url, error)}") from None
-    return target
+    with FileLock(target.parent / ".download.lock"):  # several workers may want the same weights
+        if zipfile.is_zipfile(target):
+            return target
+        try:
+            return _get(url, _draft_of(target, url), target, None, _not_a_checkpoint)
+        except MirrorError as error:
+            raise DownloadError(f"could not download {url}: {error}") from None
 
 
-def _describe_failure(url: str, error: Exception) -> str:
-    if isinstance(error, requests.ConnectionError | requests.Timeout):
-        return f"{url}: no connection"
-    return f"{url}: {' '.join(str(error).split())}"
+def _draft_of(target: Path, *origin: str) -> Path:
+    """A name for each mirror's file, so that none is ever continued with the bytes of another."""
+    return target.with_name(f"{target.name}.mirror-{digest(origin)}")
 
 
-def _download_url(url: str, path: Path, size: int | None) -> None:
-    with progress_bars(DownloadColumn(), TransferSpeedColumn()) as progress:
-        task = progress.add_task(path.name.partition(".mirror")[0], total=size)
+def _get(
+    url: str, draft: Path, target: Path, size: int | None, problem_of: Callable[[Path], str | None]
+) -> Path:
+    """Download to `draft`, and make that the `target` if there is no problem with it."""
+    # If a resumed file is wrong, the fault may be in its old part, so it gets a second try.
+    for _ in range(2 if draft.exists() or parts_of(draft) else 1):
+        try:
+            transfer(url, draft, size, target.name)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise WorkError(
+                f"the disk filled up while downloading {target}. Make room, and repeat the "
+                "command to resume."
+            ) from None
+        if (problem := problem_of(draft)) is None:
+            draft.replace(target)
+            for leftover in target.parent.glob(f"{target.name}.mirror*"):
+                leftover.unlink()
+            return target
+        if _is_web_page(draft):
+            problem = "it sent a web page in place of the file, as for a spent quota or a login"
+        draft.unlink()
+    raise MirrorError(problem)
 
-        def advance(received: int, _: int | None) -> None:
-            if size and received > size:
-                raise _WrongFileError(f"it sent more than the {size:,} bytes expected")
-            progress.update(task, completed=received)
 
-        gdown.download(
-            url,
-            str(path),
-            quiet=True,
-            use_cookies=False,
-            resume=True,
-            progress=advance,
-            timeout=TIMEOUT_SECONDS,
-            retries=MAX_RETRIES,
-        )
-
-
-def _checksum_problem(path: Path, archive: Archive) -> str | None:
-    with path.open("rb") as file:
-        first_bytes = file.read(256)
-        file.seek(0)
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    if checksum == archive.sha256:
+def _mismatch(mirror: Mirror, path: Path) -> str | None:
+    if (sha256 := _sha256(path)) == mirror.sha256:
         return None
-    if first_bytes.lstrip().startswith(b"<"):
-        return "it sent a web page in place of the file, which usually means that a quota ran out"
     return (
-        f"it sent {path.stat().st_size:,} bytes with sha256 {checksum}, where we expect "
-        f"{archive.bytes:,} with {archive.sha256}; the file is damaged, or was published anew"
+        f"it sent {path.stat().st_size:,} bytes with sha256 {sha256}, where we expect "
+        f"{mirror.bytes:,} with {mirror.sha256}; the file is damaged, or was published anew"
     )
 
 
-def _delete_by_prefix(folder: Path, prefix: str) -> None:
-    for path in folder.iterdir():
-        if path.name.startswith(prefix):
-            path.unlink()
+def _not_a_checkpoint(path: Path) -> str | None:
+    return None if zipfile.is_zipfile(path) else "it sent something other than a PyTorch checkpoint"
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_web_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(256).lstrip().startswith(b"<")

@@ -8,13 +8,19 @@ from repro.schema import Strict, read_yaml
 from repro.workspace import BUNDLED
 
 
+class Mirror(Strict):
+    """One place that has an archive. Another may have zipped the same files differently."""
+
+    url: str
+    bytes: int
+    sha256: str
+
+
 class Archive(Strict):
     """A file to download."""
 
     name: str
-    bytes: int
-    sha256: str
-    urls: list[str]  # mirrors, tried in order
+    mirrors: list[Mirror]  # tried in order
 
 
 class PublishedSplit(Strict):
@@ -22,6 +28,7 @@ class PublishedSplit(Strict):
 
     images: int
     objects: int | None = None
+    labelled: bool = True  # false if its authors withhold the labels
     archive: Archive | None = None
 
 
