@@ -1,6 +1,7 @@
 """Text files with a row of numbers on each line: labels and predictions alike."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,15 +23,16 @@ class Rows:
     lines: list[int]  # line numbers, from 1
 
     def require(self, valid: Array | np.bool, problem: str) -> None:
-        """Refuse the file at the first row where the (rows,) mask `valid` is False."""
-        if not valid.all():
-            raise InputError(f"{self.origin}, line {self.lines[valid.argmin()]}: {problem}")
+        """Refuse the file at the first row where `valid`, (rows,) or (rows, n), has a False."""
+        if np.count_nonzero(valid) < valid.size:  # quicker than `all`, on a few rows
+            line = self.lines[np.argwhere(~valid)[0, 0]]
+            raise InputError(f"{self.origin}, line {line}: {problem}")
 
     def require_boxes(self, xywh: Array) -> None:
         """Refuse boxes that no image can hold."""
-        self.require((xywh[:, 2:] >= 0).all(axis=1), "the box has a negative width or height.")
+        self.require(xywh[:, 2:] >= 0, "the box has a negative width or height.")
         self.require(
-            (abs(xywh) <= MAX_COORDINATE).all(axis=1),
+            abs(xywh) <= MAX_COORDINATE,
             f"a box coordinate is beyond ±{MAX_COORDINATE:,.0f}.",
         )
 
@@ -38,19 +40,23 @@ class Rows:
         """A column of ids, which must lie in a range."""
         ids = self.values[:, column]
         self.require(
-            (ids == ids.round()) & (ids >= lowest) & (ids <= highest),
+            (ids == np.rint(ids)) & (ids >= lowest) & (ids <= highest),
             f"the {name} must be a whole number from {lowest} to {highest}.",
         )
         return ids.astype(np.int64)
 
 
 def read_rows(
-    content: bytes, origin: object, field_counts: Collection[int], row_format: str
+    content: bytes,
+    origin: object,
+    field_counts: Collection[int],
+    row_format: str,
+    shorten: Callable[[list[str]], list[str]] | None = None,
 ) -> Rows:
     """Parse rows of numbers that commas or spaces separate.
 
     Every row must have the same number of fields, which must be one of `field_counts`.
-    `row_format` describes a row in error messages.
+    `row_format` describes a row in error messages. `shorten` may bring a longer row to size.
     """
     fields: list[str] = []
     lines: list[int] = []
@@ -59,6 +65,9 @@ def read_rows(
         if not (line := line.rstrip(", \t")):
             continue
         row = line.split(",") if "," in line else line.split()
+        if shorten and len(row) not in field_counts:
+            with suppress(ValueError):  # not numbers, so it is refused for its length
+                row = shorten(row)
         if len(row) != num_fields:
             if num_fields or len(row) not in field_counts:
                 problem = f"found {counted(len(row), 'field')}"
@@ -77,7 +86,7 @@ def read_rows(
             f"a number. A row is: {row_format}."
         ) from None
     rows = Rows(origin, values, lines)
-    rows.require(np.isfinite(values).all(axis=1), "a value is NaN or infinite.")
+    rows.require(np.isfinite(values), "a value is NaN or infinite.")
     return rows
 
 

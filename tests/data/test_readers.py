@@ -15,10 +15,10 @@ from repro.data.library import open_dataset
 from repro.data.split import Kind
 from repro.errors import InputError
 from repro.report.dataset_stats import describe
+from tests.data.exports import CAR_AND_BUS, YOLO_ROWS
 from tests.support import write, write_image, write_visdrone, zipped
 
 TRAIN = "VisDrone2019-DET-train"
-CAR_AND_BUS = [[0, 2, 10, 12], [20, 5, 8, 9]]
 
 
 def write_voc(root, size=(40, 30), names=("car", "bus")):
@@ -40,8 +40,7 @@ def write_voc(root, size=(40, 30), names=("car", "bus")):
 def write_yolo(root):
     for seed, split in enumerate(("train", "valid")):
         write_image(root / split / "images" / "0.jpg", seed=seed)
-        rows = "0 0.125 0.26666667 0.25 0.4\n1 0.6 0.31666667 0.2 0.3\n"
-        write(root / split / "labels" / "0.txt", rows)
+        write(root / split / "labels" / "0.txt", YOLO_ROWS)
     paths = "path: /elsewhere\ntrain: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
     write(root / "data.yaml", paths + "nc: 2\nnames: [car, bus]\n")
     return root

@@ -1,12 +1,16 @@
 import csv
 import os
+import shutil
 from zipfile import ZipFile
 
 import pytest
+import yaml
 from PIL import Image
 
 from repro.data import custom
 from repro.data.fetch import fetch
+from repro.data.split import Kind
+from repro.models.stock import ultralytics_attribute
 from repro.report.dataset_stats import describe
 from tests.support import QUICK, write
 
@@ -61,6 +65,27 @@ def test_all_visdrone_labels_give_the_published_totals(real_data, home):
     )
     assert (train["caveat"], round(val["side_under_16"])) == (None, 79)
     assert val["no_anchor_with_p2"] < val["no_anchor"] == pytest.approx(15.5, abs=1)
+
+
+def test_ultralytics_own_conversion_of_visdrone_keeps_every_object(real_data, visdrone, home):
+    script = yaml.safe_load(
+        (ultralytics_attribute("utils.ROOT") / "cfg/datasets/VisDrone.yaml").read_text()
+    )["download"]
+    for file in (real_data / "visdrone").glob("*/*/*"):
+        copy = home / "VisDrone" / file.relative_to(real_data / "visdrone")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    offline = script.replace("from ultralytics.utils.downloads import download", "")
+    assert offline != script
+    exec(offline, {"yaml": {"path": home / "VisDrone"}, "download": lambda *_, **__: None})
+
+    converted = fetch(home, "visdrone", [home / "VisDrone"])
+
+    for name in ("train", "val", "test-dev"):
+        ours, published = converted.split(name), visdrone.split(name)
+        objects = published.kind == Kind.OBJECT
+        assert ours.label.tolist() == published.label[objects].tolist()
+        assert abs(ours.boxes - published.boxes[objects]).max() < 0.01
 
 
 def test_shwd_converts_and_trains(real_data, home, repro):

@@ -1,32 +1,22 @@
-"""What every reader returns, and the helpers for searching folders that they share."""
+"""What every reader returns, and the helpers for listing folders that they share."""
 
 import os
-import re
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+
+import numpy as np
 
 from repro.arrays import Array
 from repro.data.watch import Watch
 from repro.errors import InputError, first_few
-from repro.files import decode, is_os_junk
+from repro.files import NOT_DATA, is_os_junk
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
 SEARCH_DEPTH = 4  # how many folders deep a layout is searched for
 ANY_DEPTH = 32
-
-_SPLIT_NAMES = {
-    "trainval": "trainval",
-    "training": "train",
-    "train": "train",
-    "validation": "val",
-    "valid": "val",
-    "val": "val",
-    "test-dev": "test-dev",
-    "test_dev": "test-dev",
-    "test": "test",
-}
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -49,7 +39,7 @@ class ParsedSource:
     splits: dict[str, list[Sample]] = field(default_factory=dict)
     unlabelled: set[str] = field(default_factory=set)  # splits that have images alone
     watch: Watch = field(default_factory=Watch)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # with no splits, what the source lacks
     normalised: bool = False  # boxes are fractions of the image's size
     classes_ordered: bool = True  # the source gives its classes an order
     category_ids: list[int] | None = None  # of `classes`, in a COCO source
@@ -60,11 +50,36 @@ class ParsedSource:
         if not samples:
             return
         if split in self.splits:
-            first, second = self.splits[split][0].image.parent, samples[0].image.parent
+            folders = self.splits[split][0].image.parent, samples[0].image.parent
+            depth = len(Path(os.path.commonpath(folders)).parts) + 1  # where the two part ways
+            first, second = (Path(*folder.parts[:depth]) for folder in folders)
             raise InputError(
                 f"{first} and {second} both look like the {split} split. Pass just one with --from."
             )
         self.splits[split] = samples
+
+    def add_unlabelled(self, split: str, images: list[Path]) -> None:
+        """Add a split that has images alone, as only a test split may."""
+        if not images:
+            return
+        if not is_test(split):
+            raise InputError(f"found no label files for the {split} images in {images[0].parent}.")
+        no_ids = np.zeros(0, np.int64)
+        self.add(split, [Sample(image, np.zeros((0, 4)), no_ids, no_ids) for image in images])
+        self.unlabelled.add(split)
+
+    def read_folder(self, folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+        """Watch a folder, which need not exist, and then list its files of some types by stem."""
+        self.watch.files(folder)
+        return files_by_stem(folder, suffixes) if folder.is_dir() else {}
+
+    def read_images(self, root: Path) -> list[Path]:
+        """Every image in a folder and below it. Each folder is watched, and then listed."""
+        return [
+            image
+            for folder, _ in walk_folders(root, ANY_DEPTH, self.watch.files)
+            for _, image in sorted(files_by_stem(folder, IMAGE_SUFFIXES).items())
+        ]
 
     def paired_stems(self, images: dict[str, Path], labels: dict[str, Path]) -> list[str]:
         """The stems with both an image and a label file. An unlabelled image is an error."""
@@ -86,70 +101,69 @@ class ParsedSource:
             self.notes.append(f"Skipped {what}: {names} in {min(paths).parent}.")
 
 
-def walk_folders(root: Path, depth: int = SEARCH_DEPTH) -> Iterator[tuple[Path, dict[str, Path]]]:
-    """`root` and the folders below it, each with its subfolders by lower-case name."""
-    with os.scandir(root) as entries:
-        subfolders = sorted(
-            Path(entry.path) for entry in entries if not is_os_junk(entry.name) and entry.is_dir()
-        )
-    yield root, {folder.name.lower(): folder for folder in subfolders}
-    if depth:
-        for folder in subfolders:
-            yield from walk_folders(folder, depth - 1)
+def is_test(split: str | None) -> bool:
+    """Whether a split is one whose labels may be withheld."""
+    return split is not None and split.startswith("test")
+
+
+def walk_folders(
+    root: Path,
+    depth: int = SEARCH_DEPTH,
+    before_listing: Callable[[Path], None] = lambda _: None,
+    split_of: Callable[[Path], str | None] = lambda _: None,
+) -> Iterator[tuple[Path, dict[str, Path]]]:
+    """`root` and the folders below it in order, each with its subfolders by lower-case name.
+
+    A folder that links lead to is entered once, or once for each split that `split_of` names.
+    """
+    walked: dict[Path, dict[str, Path]] = {}
+    entered: set[tuple[Path, str | None]] = set()
+    pending = deque([(root, depth)])
+    while pending:
+        folder, levels_left = pending.popleft()
+        real, split = folder.resolve(), split_of(folder)
+        if (real, split) in entered:
+            continue
+        entered |= {(real, split), (real, None)}
+        before_listing(folder)
+        subfolders = _subfolders(folder)
+        walked[folder] = {subfolder.name.lower(): subfolder for subfolder in subfolders}
+        for subfolder in subfolders if levels_left else ():
+            if not subfolder.is_symlink():
+                pending.appendleft((subfolder, levels_left - 1))
+            elif not _leads_back_up(subfolder):  # last, so that a folder goes by its own name
+                pending.append((subfolder, levels_left - 1))
+    yield from sorted(walked.items())
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if entry.is_dir() and not is_os_junk(entry.name)]
+    return [folder / name for name in sorted(names) if not exists(folder / name / NOT_DATA)]
+
+
+def exists(path: Path) -> bool:
+    """`Path.exists`, but False for a path that we may not look at, such as one under /root."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def _leads_back_up(link: Path) -> bool:
+    target = link.resolve()
+    return any(folder.resolve().is_relative_to(target) for folder in link.parents)
+
+
+def file_names(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """The names of the files of some types in a folder, whatever the case of their extension."""
+    endings, names = tuple(suffixes), os.listdir(folder)  # noqa: PTH208  (paths are slow to make)
+    return [name for name in names if name.lower().endswith(endings) and not is_os_junk(name)]
 
 
 def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """The files of some types in a folder, whatever the case of their extension."""
+    """The same files by stem, which no two of them may share."""
     files: dict[str, Path] = {}
-    for path in folder.iterdir():
-        if path.suffix.lower() in suffixes and not is_os_junk(path.name):
-            if path.stem in files:
-                raise InputError(f"{path} and {files[path.stem].name} share a name. Remove one.")
-            files[path.stem] = path
+    for name in file_names(folder, suffixes):
+        stem = name.rpartition(".")[0]
+        if stem in files:
+            raise InputError(f"{folder / name} and {files[stem].name} share a name. Remove one.")
+        files[stem] = folder / name
     return files
-
-
-def split_from_path(path: Path, root: Path) -> str | None:
-    """The split that a path names, from its last part back to the name of `root`."""
-    for part in reversed(path.relative_to(root.parent).parts):
-        if words := _SPLIT_WORD.findall(part.lower()):
-            return _SPLIT_NAMES[words[-1]]
-    return None
-
-
-def image_set_splits(
-    image_sets: Path | None, samples: dict[str, Sample], parsed: ParsedSource
-) -> dict[str, dict[str, Sample]]:
-    """The splits named in an `ImageSets` folder: `train.txt`, `val.txt` and the like."""
-    if image_sets is None:
-        return {}
-    _, subfolders = next(walk_folders(image_sets, depth=0))
-    image_sets = subfolders.get("main", image_sets)
-    parsed.watch.files(image_sets)
-    splits: dict[str, dict[str, Sample]] = {}
-    for name, path in sorted(files_by_stem(image_sets, [".txt"]).items()):
-        if (split := _SPLIT_NAMES.get(name.lower())) is None:  # such as VOC's lists by class
-            continue
-        members = splits[split] = {}
-        for number, line in enumerate(decode(path.read_bytes(), path).splitlines(), 1):
-            if entry := line.strip(", \t"):
-                stem = entry if entry in samples else PureWindowsPath(entry).stem
-                if stem not in samples:
-                    raise InputError(f"{path}, line {number}: there is no image '{entry}'.")
-                members[stem] = samples[stem]
-    if splits:
-        unlisted = set(samples).difference(*splits.values())
-        parsed.note_skipped(
-            [samples[stem].image for stem in unlisted], "images that no ImageSets list names"
-        )
-    return splits
-
-
-def images_under(root: Path) -> list[Path]:
-    """Every image in a folder and below it."""
-    return sorted(
-        path
-        for folder, _ in walk_folders(root, ANY_DEPTH)
-        for path in folder.iterdir()
-        if path.suffix.lower() in IMAGE_SUFFIXES and not is_os_junk(path.name)
-    )

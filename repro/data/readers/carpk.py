@@ -5,33 +5,24 @@ from pathlib import Path
 import numpy as np
 
 from repro.boxes import xyxy_to_xywh
-from repro.data.readers.base import (
-    IMAGE_SUFFIXES,
-    ParsedSource,
-    Sample,
-    files_by_stem,
-    image_set_splits,
-    walk_folders,
-)
+from repro.data.readers.base import IMAGE_SUFFIXES, ParsedSource, Sample
+from repro.data.readers.image_sets import add_splits, listed_splits
+from repro.data.readers.tree import Tree
 from repro.data.rows import read_rows
 from repro.data.split import Kind
 
 
-def read(root: Path) -> ParsedSource:
+def read(tree: Tree, _names: list[str] | None = None) -> ParsedSource:
     """Read CARPK, and skip the PUCPR+ set that comes in the same archive."""
-    parsed = ParsedSource(["car"])
-    for folder, subfolders in walk_folders(root):
+    parsed = ParsedSource(["car"], watch=tree.watch())
+    for folder, subfolders in tree.folders.items():
         is_pucpr = folder.parent.name.upper().startswith("PUCPR+")
         if is_pucpr or not {"images", "annotations"} <= subfolders.keys():
             continue
-        images = files_by_stem(subfolders["images"], IMAGE_SUFFIXES)
-        label_files = files_by_stem(subfolders["annotations"], [".txt"])
-        parsed.watch.files(subfolders["images"], subfolders["annotations"])
-        paired = parsed.paired_stems(images, label_files)
-        samples = {stem: _sample(images[stem], label_files[stem]) for stem in paired}
-        splits = image_set_splits(subfolders.get("imagesets"), samples, parsed)
-        for name, members in (splits or {"all": samples}).items():
-            parsed.add(name, list(members.values()))
+        images = parsed.read_folder(subfolders["images"], IMAGE_SUFFIXES)
+        labels = parsed.read_folder(subfolders["annotations"], [".txt"])
+        splits = listed_splits(parsed, subfolders.get("imagesets"), images)
+        add_splits(parsed, splits or {"all": sorted(images)}, images, labels, _sample)
     return parsed
 
 

@@ -1,95 +1,67 @@
 """COCO's layout: a JSON file for each split, with the images in a folder nearby."""
 
-from collections import defaultdict
-from pathlib import Path, PureWindowsPath
-from typing import Annotated
+from pathlib import Path
 
 import numpy as np
-from pydantic import Field, StringConstraints, TypeAdapter
-from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic needs these in 3.11)
 
-from repro.data.readers.base import (
-    ParsedSource,
-    Sample,
-    files_by_stem,
-    images_under,
-    split_from_path,
-    walk_folders,
-)
-from repro.data.rows import MAX_COORDINATE
+from repro.data.readers.base import ParsedSource, Sample, is_test
+from repro.data.readers.coco_files import Annotation, Document, Image, read_file, split_files
+from repro.data.readers.coco_files import Xywh as Xywh
+from repro.data.readers.coco_images import find_images
+from repro.data.readers.tree import Tree
 from repro.data.split import Kind
 from repro.errors import InputError, first_few
-from repro.schema import read_json
-
-_Position = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
-_Length = Annotated[float, Field(ge=0, le=MAX_COORDINATE)]
-Xywh = tuple[_Position, _Position, _Length, _Length]
 
 
-class _Image(TypedDict):
-    id: int | str
-    file_name: str
-    width: NotRequired[int | None]
-    height: NotRequired[int | None]
-
-
-class _Annotation(TypedDict):
-    image_id: int | str
-    category_id: int
-    bbox: Xywh
-    iscrowd: NotRequired[bool]
-
-
-class _Category(TypedDict):
-    id: int
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-
-class _Document(TypedDict):
-    images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[_Category]
-
-
-def read(root: Path) -> ParsedSource:
-    """Read one JSON file, or all those under a folder. `iscrowd` boxes become ignored boxes."""
-    files = [file for file in _json_files(root) if b'"annotations"' in file.read_bytes()]
-    if not files:
-        return ParsedSource([])
-    dataset_root = root
+def read(tree: Tree, names: list[str] | None = None) -> ParsedSource:
+    """Read one JSON file, or all those under a folder."""
+    parsed, root = ParsedSource([], watch=tree.watch()), tree.root
+    files = split_files(parsed, tree)
     if root.is_file():
-        dataset_root = root.parents[1] if root.parent.name.lower() == "annotations" else root.parent
-    documents = {file: read_json(file, TypeAdapter(_Document)) for file in files}
-    names = _class_names(documents)
-    parsed = ParsedSource(list(names.values()), category_ids=list(names))
-    parsed.watch.files(*files)
-    images_by_name = defaultdict(list)
-    for image in images_under(dataset_root):
-        images_by_name[image.name].append(image)
+        tree = Tree(root.parents[1] if root.parent.name.lower() == "annotations" else root.parent)
+    documents = {file: read_file(parsed, file, tree.split_of(file)) for file in files}
+    if not documents:
+        return parsed
+    unlabelled = {
+        file
+        for file, document in documents.items()
+        if is_test(tree.split_of(file)) and not document["annotations"]
+    }
+    labelled = {file: document for file, document in documents.items() if file not in unlabelled}
+    labels = _set_classes(parsed, labelled or documents)
+    parsed.classes = parsed.classes or names or []
+
+    finder = find_images(tree, documents)
+    files_by_split: dict[str, Path] = {}
     for file, document in documents.items():
-        split = split_from_path(file, dataset_root)
-        annotations = _annotations_by_image(file, document, names)
-        samples = []
-        for entry in document["images"]:
-            candidates = images_by_name[PureWindowsPath(entry["file_name"]).name]
-            image = _locate_image(entry["file_name"], candidates, file, dataset_root)
-            samples.append(_sample(image, entry, annotations[str(entry["id"])], list(names)))
-        parsed.watch.files(*{sample.image.parent for sample in samples})
-        parsed.add(split or "all", samples)
+        split = tree.split_of(file) or "all"
+        if file in unlabelled and labelled and not finder.finds_all(document):
+            parsed.watch.files(*(path for path in tree.folders if tree.split_of(path) == split))
+            parsed.notes.append(f"Skipped {file}: it has no labels, and its images are missing.")
+            continue
+        if not document["images"]:
+            parsed.notes.append(f"{file} lists no images.")
+        elif files_by_split.setdefault(split, file) != file:
+            raise InputError(
+                f"{files_by_split[split]} and {file} both look like the {split} split. Pass just "
+                "one with --from."
+            )
+        annotations = _annotations_by_image(file, document, labels)
+        samples = [
+            _sample(finder.locate(entry, file), entry, annotations[str(entry["id"])], labels)
+            for entry in document["images"]
+        ]
+        parsed.add(split, samples)
+        if samples and file in unlabelled:
+            parsed.unlabelled.add(split)
+    parsed.watch.files(*finder.used)
+    if outside := sorted(folder for folder in finder.used if not folder.is_relative_to(tree.root)):
+        parsed.notes.append(f"The images of {root} are read from {first_few(outside)}.")
     return parsed
 
 
-def _json_files(root: Path) -> list[Path]:
-    if root.is_file():
-        return [root] if root.suffix.lower() == ".json" else []
-    files: list[Path] = []
-    for folder, _ in walk_folders(root):
-        files += files_by_stem(folder, [".json"]).values()
-    other_tasks = ("captions_", "person_keypoints_")  # COCO ships these beside the boxes
-    return sorted(file for file in files if not file.name.startswith(other_tasks))
-
-
-def _class_names(documents: dict[Path, _Document]) -> dict[int, str]:
+def _set_classes(parsed: ParsedSource, documents: dict[Path, Document]) -> dict[int, int]:
+    """Fill in the classes, in order of id. Return the class index of each category id."""
     names: dict[int, str] = {}
     for file, document in documents.items():
         for category in document["categories"]:
@@ -98,13 +70,32 @@ def _class_names(documents: dict[Path, _Document]) -> dict[int, str]:
                     f"{file}: category {category['id']} is '{category['name']}' here, and "
                     f"'{names[category['id']]}' elsewhere in the dataset. Make them agree."
                 )
-    return dict(sorted(names.items()))
+    groups = _grouping_ids(list(documents.values()))
+    class_names = {name for category_id, name in names.items() if category_id not in groups}
+    # A group that shares a class's name goes last, since a name stands for its first category.
+    namesakes = {category_id for category_id in groups if names[category_id] in class_names}
+    ids = sorted(names.keys() - namesakes) + sorted(namesakes)
+    parsed.classes, parsed.category_ids = [names[category_id] for category_id in ids], ids
+    parsed.groups = [names[category_id] for category_id in sorted(groups - namesakes)]
+    return {category_id: label for label, category_id in enumerate(ids)}
+
+
+def _grouping_ids(documents: list[Document]) -> set[int]:
+    """Categories such as Roboflow's first, which have no boxes and are others' supercategory."""
+    categories = [category for document in documents for category in document["categories"]]
+    parents = {str(category.get("supercategory")).strip() for category in categories}
+    used = {row["category_id"] for document in documents for row in document["annotations"]}
+    return {
+        category["id"]
+        for category in categories
+        if category["name"] in parents - {str(category.get("supercategory")).strip()}
+    } - used
 
 
 def _annotations_by_image(
-    file: Path, document: _Document, names: dict[int, str]
-) -> dict[str, list[_Annotation]]:
-    grouped: dict[str, list[_Annotation]] = {}
+    file: Path, document: Document, labels: dict[int, int]
+) -> dict[str, list[Annotation]]:
+    grouped: dict[str, list[Annotation]] = {}
     for position, image in enumerate(document["images"]):
         if str(image["id"]) in grouped:
             raise InputError(f"{file}, images[{position}]: the id {image['id']} is used twice.")
@@ -113,45 +104,22 @@ def _annotations_by_image(
         image_id, category = str(annotation["image_id"]), annotation["category_id"]
         if image_id not in grouped:
             raise InputError(f"{file}, annotations[{position}]: there is no image {image_id}.")
-        if category not in names:
+        if category not in labels:
             raise InputError(f"{file}, annotations[{position}]: there is no category {category}.")
         grouped[image_id].append(annotation)
     return grouped
 
 
-def _locate_image(name: str, candidates: list[Path], file: Path, dataset_root: Path) -> Path:
-    """Of the images with the right base name, the one that fits the JSON file best."""
-    if not candidates:
-        raise InputError(f"{file} lists the image '{name}', which is nowhere under {dataset_root}.")
-    if len(candidates) == 1:
-        return candidates[0]
-
-    def fit(image: Path) -> tuple[int, bool, bool]:
-        """Prefer the longest matching end of the path, then the same split, then nearness."""
-        stated_parts = PureWindowsPath(name).parts
-        matching_parts = sum(
-            image.parts[-n:] == stated_parts[-n:] for n in range(1, len(stated_parts) + 1)
-        )
-        image_split = split_from_path(image.parent, dataset_root)
-        same_split = image_split == split_from_path(file, dataset_root)
-        return matching_parts, same_split, image.is_relative_to(file.parent)
-
-    *_, second, best = sorted(candidates, key=fit)
-    if fit(second) == fit(best):
-        raise InputError(f"{file}: the image '{name}' could be any of {first_few(candidates)}.")
-    return best
-
-
 def _sample(
-    image: Path, entry: _Image, annotations: list[_Annotation], category_ids: list[int]
+    image: Path, entry: Image, annotations: list[Annotation], labels: dict[int, int]
 ) -> Sample:
     width, height = entry.get("width"), entry.get("height")
-    is_crowd = [annotation.get("iscrowd", False) for annotation in annotations]
+    is_ignored = [bool(row.get("iscrowd") or row.get("ignore")) for row in annotations]
     return Sample(
         image,
-        np.array([annotation["bbox"] for annotation in annotations]).reshape(-1, 4),
-        np.searchsorted(category_ids, [annotation["category_id"] for annotation in annotations]),
-        np.where(is_crowd, Kind.IGNORED, Kind.OBJECT),
+        np.array([row["bbox"] for row in annotations]).reshape(-1, 4),
+        np.array([labels[row["category_id"]] for row in annotations], np.int64),
+        np.where(is_ignored, Kind.IGNORED, Kind.OBJECT),
         stated_size=(width, height) if width and height else None,
         id=str(entry["id"]),
     )

@@ -5,14 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from repro.data.manifest import manifests
-from repro.data.readers.base import (
-    IMAGE_SUFFIXES,
-    ParsedSource,
-    Sample,
-    files_by_stem,
-    split_from_path,
-    walk_folders,
-)
+from repro.data.readers import yolo
+from repro.data.readers.base import IMAGE_SUFFIXES, ParsedSource, Sample
+from repro.data.readers.tree import Tree
 from repro.data.rows import Rows, read_rows
 from repro.data.split import Kind
 
@@ -25,22 +20,24 @@ def classes() -> list[str]:
     return manifests()["visdrone"].classes
 
 
-def read(root: Path) -> ParsedSource:
-    """Read every split under `root`. A folder whose path names no split becomes `all`."""
-    parsed = ParsedSource(classes())
-    for folder, subfolders in walk_folders(root):
-        if not {"images", "annotations"} <= subfolders.keys():
-            continue
-        images = files_by_stem(subfolders["images"], IMAGE_SUFFIXES)
-        label_files = files_by_stem(subfolders["annotations"], [".txt"])
-        if not label_files:
-            continue
-        parsed.watch.files(subfolders["images"], subfolders["annotations"])
-        samples = [
-            _sample(images[stem], label_files[stem])
-            for stem in parsed.paired_stems(images, label_files)
-        ]
-        parsed.add(split_from_path(folder, root) or "all", samples)
+def annotated_folders(tree: Tree) -> list[Path]:
+    """The folders that have `images/` and VisDrone's own annotations."""
+    return [
+        folder
+        for folder, subfolders in tree.folders.items()
+        if {"images", "annotations"} <= subfolders.keys()
+        and tree.stems(subfolders["annotations"], [".txt"])
+    ]
+
+
+def read(tree: Tree, _names: list[str] | None = None) -> ParsedSource:
+    """Read every split. A folder whose path names no split becomes `all`."""
+    folders = annotated_folders(tree)
+    parsed = _read_annotations(tree, folders) if folders else _read_converted(tree)
+    for folder, subfolders in tree.folders.items():
+        is_challenge = tree.split_of(folder) == "test-challenge" and "images" in subfolders
+        if is_challenge and "test-challenge" not in parsed.splits:
+            parsed.add_unlabelled("test-challenge", parsed.read_images(subfolders["images"]))
     return parsed
 
 
@@ -49,6 +46,32 @@ def parse(content: bytes, origin: object) -> Rows:
     rows = read_rows(content, origin, (6, 8), ROW_FORMAT)
     rows.require_boxes(rows.values[:, :4])
     return rows
+
+
+def _read_annotations(tree: Tree, folders: list[Path]) -> ParsedSource:
+    parsed = ParsedSource(classes(), watch=tree.watch())
+    for folder in folders:
+        images = parsed.read_folder(tree.folders[folder]["images"], IMAGE_SUFFIXES)
+        labels = parsed.read_folder(tree.folders[folder]["annotations"], [".txt"])
+        stems = parsed.paired_stems(images, labels)
+        samples = [_sample(images[stem], labels[stem]) for stem in stems]
+        parsed.add(tree.split_of(folder) or "all", samples)
+    tree.add_unlabelled_splits(parsed, [tree.folders[folder]["images"] for folder in folders])
+    return parsed
+
+
+def _read_converted(tree: Tree) -> ParsedSource:
+    """Ultralytics' download, which keeps only YOLO labels, and calls test-dev `test`."""
+    parsed = yolo.read(tree, classes())
+    if not parsed.splits:
+        return ParsedSource(classes(), watch=tree.watch())
+    if "test" in parsed.splits.keys() - parsed.unlabelled:
+        parsed.add("test-dev", parsed.splits.pop("test"))
+    parsed.notes.append(
+        f"{tree.root} has YOLO labels, which lack VisDrone's ignored regions. The visdrone "
+        "protocol needs the published annotations."
+    )
+    return parsed
 
 
 def _sample(image: Path, label_file: Path) -> Sample:

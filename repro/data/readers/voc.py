@@ -2,51 +2,76 @@
 
 import math
 import re
+from collections import defaultdict
+from functools import partial
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
 from repro.boxes import xyxy_to_xywh
-from repro.data.readers.base import (
-    IMAGE_SUFFIXES,
-    ParsedSource,
-    Sample,
-    files_by_stem,
-    image_set_splits,
-    split_from_path,
-    walk_folders,
-)
+from repro.data.readers.base import IMAGE_SUFFIXES, ParsedSource, Sample, walk_folders
+from repro.data.readers.image_sets import add_splits, listed_splits
+from repro.data.readers.tree import Tree
 from repro.data.rows import MAX_COORDINATE
 from repro.data.split import Kind
 from repro.errors import InputError
 
+_IMAGE_FOLDERS = ("jpegimages", "images", "data")  # the last is FiftyOne's
+_LABEL_FOLDERS = ("annotations", "labels")
 _BOX_TAGS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read(root: Path) -> ParsedSource:
+def read(tree: Tree, _names: list[str] | None = None) -> ParsedSource:
     """Read XML files in `Annotations/` beside a folder of images, or beside the images."""
-    parsed = ParsedSource(classes=[], classes_ordered=False)
-    for folder, subfolders in walk_folders(root):
-        image_folder = subfolders.get("jpegimages") or subfolders.get("images") or folder
-        label_folder = subfolders.get("annotations") or subfolders.get("labels") or folder
-        label_files = files_by_stem(label_folder, [".xml"])
-        if not label_files:
+    parsed = ParsedSource(classes=[], classes_ordered=False, watch=tree.watch())
+    image_folders = []
+    for folder, subfolders in tree.folders.items():
+        if not (pairs := _paired_folders(tree, folder)):
             continue
-        images = files_by_stem(image_folder, IMAGE_SUFFIXES)
-        if not images:
-            continue
-        parsed.watch.files(image_folder, label_folder)
-        paired = parsed.paired_stems(images, label_files)
-        samples = {
-            stem: _sample(images[stem], label_files[stem], parsed.classes) for stem in paired
-        }
-        splits = image_set_splits(subfolders.get("imagesets"), samples, parsed)
-        if not splits:
-            splits = {split_from_path(folder, root) or "all": samples}
-        for name, members in splits.items():
-            parsed.add(name, list(members.values()))
+        images, labels, by_folder = {}, {}, defaultdict(list)
+        for prefix, (image_folder, label_folder) in pairs.items():
+            parsed.watch.files(image_folder, label_folder)
+            if prefix and not _have_namesakes(tree, image_folder, label_folder):
+                continue
+            image_folders.append(image_folder)
+            split = tree.split_of(image_folder) or "all"
+            for stem, image in sorted(parsed.read_folder(image_folder, IMAGE_SUFFIXES).items()):
+                images[prefix + stem] = image
+                by_folder[split].append(prefix + stem)
+            for stem, label_file in parsed.read_folder(label_folder, [".xml"]).items():
+                labels[prefix + stem] = label_file
+        splits = listed_splits(parsed, subfolders.get("imagesets"), images) or by_folder
+        add_splits(parsed, splits, images, labels, partial(_sample, classes=parsed.classes))
+    if image_folders:
+        tree.add_unlabelled_splits(parsed, image_folders)
+    elif stray := next((xml for path in tree.folders for xml in tree.files(path, [".xml"])), None):
+        parsed.notes.append(f"{stray} has no image of the same name, as a VOC label file must.")
     return parsed
+
+
+def _paired_folders(tree: Tree, folder: Path) -> dict[str, tuple[Path, Path]]:
+    """A folder's images and its XML files, and their like-named subfolders, by path as a prefix."""
+    subfolders = tree.folders[folder]
+    image_roots = [subfolders[name] for name in _IMAGE_FOLDERS if name in subfolders]
+    label_roots = [subfolders[name] for name in _LABEL_FOLDERS if name in subfolders]
+    for label_root, image_root in product([*label_roots, folder], [*image_roots, folder]):
+        inner = [Path()]
+        if folder not in (label_root, image_root):
+            inner = [path.relative_to(label_root) for path, _ in walk_folders(label_root)]
+        pairs = {
+            "".join(f"{part}/" for part in path.parts): (image_root / path, label_root / path)
+            for path in inner
+        }
+        if any(_have_namesakes(tree, *pair) for pair in pairs.values()):
+            return pairs
+    return {}
+
+
+def _have_namesakes(tree: Tree, images: Path, labels: Path) -> bool:
+    stems = tree.stems(labels, [".xml"])
+    return bool(stems and stems & tree.stems(images, IMAGE_SUFFIXES))
 
 
 def _sample(image: Path, label_file: Path, classes: list[str]) -> Sample:
