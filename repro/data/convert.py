@@ -9,6 +9,7 @@ import numpy as np
 
 from repro.data.holdout import drawn
 from repro.data.images import ImageInfo, read_image_info, thread_map
+from repro.data.images.stretch import STRETCH_RULE
 from repro.data.index import Source
 from repro.data.manifest import Manifest, manifests
 from repro.data.readers.base import ParsedSource, Sample
@@ -16,7 +17,7 @@ from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind, Split
 from repro.data.watch import Stamped
 from repro.errors import InputError, first_few, unknown
-from repro.progress import notice, track
+from repro.progress import counted, notice, track
 
 
 class Converted(NamedTuple):
@@ -58,6 +59,11 @@ def convert(
         for draw in source.draws:
             split = drawn(split, draw)
         converted[name] = Converted(split, source, parsed.watch.relative_to(root))
+    if stretched := sum(info.stretched for info in image_infos.values()):
+        notice(
+            f"Found {counted(stretched, 'image')} of over 8 bits a channel. {STRETCH_RULE}",
+            "yellow",
+        )
     return converted
 
 

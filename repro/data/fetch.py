@@ -34,6 +34,12 @@ def fetch(
         if split not in manifest.splits:
             raise InputError(unknown("split", split, manifest.splits))
     wanted = splits or list(manifest.splits)
+    by_hand = [split for split in splits or () if not manifest.splits[split].archive]
+    if by_hand and not (copies or manifest.by_hand):
+        raise InputError(
+            f"there is no download of {by_hand[0]} that we can verify. Get it from the dataset's "
+            f"authors, and run: repro data fetch {name} --split {by_hand[0]} --from PATH"
+        )
     notice(f"{manifest.title}, by {manifest.credit}. {manifest.terms}")
 
     paths: Iterable[Path]
@@ -93,15 +99,14 @@ def _sources_in(path: Path, manifest: Manifest) -> list[Path]:
     """The published zips in a folder, and splits unpacked beside them; or else the path itself."""
     path = path.expanduser()
     names = dict.fromkeys(split.archive.name for split in manifest.splits.values() if split.archive)
-    archives = [path / name for name in names if (path / name).is_file()]
-    if not archives:
+    if not any((path / name).is_file() for name in names):
         return [path]
-    unpacked = []
-    for name in names:
-        folder = (path / name).with_suffix("")
-        if folder.is_dir() and folder.with_suffix(".zip") not in archives:
-            unpacked.append(folder)
-    return archives + unpacked
+    for split in (split for split in manifest.splits if not manifest.splits[split].archive):
+        names |= dict.fromkeys(f"{other.stem}.zip" for other in sorted(path.glob(f"*-{split}*")))
+    zip_or_folder = (
+        path / name if (path / name).is_file() else (path / name).with_suffix("") for name in names
+    )
+    return list(filter(Path.exists, zip_or_folder))
 
 
 def _downloads(name: str, folder: Path, wanted: list[str]) -> Iterator[Path]:

@@ -30,9 +30,8 @@ def outside_sources(home: Path, out: Path | None) -> Iterator[None]:
                     f"{out} is inside {folder}, the source of the dataset {name}, and would be "
                     "read as data. Name a place outside it."
                 )
-        top = root if root.is_dir() else root.parent
         holds_data = any(path.is_relative_to(target) for path in (root, *read))
-        searched |= target.is_relative_to(top) and not holds_data
+        searched |= target.is_relative_to(_searched(root)) and not holds_data
     yield
     if searched and target.is_dir():
         (target / NOT_DATA).touch()
@@ -40,9 +39,14 @@ def outside_sources(home: Path, out: Path | None) -> Iterator[None]:
 
 def hide_workspace(home: Path, root: Path) -> None:
     """If a source may hold the workspace, keep its reader out of the runs."""
-    if (root if root.is_dir() else root.parent) in _above(home):
+    if _searched(root) in _above(home):
         (runs := home / "results" / "runs").mkdir(parents=True, exist_ok=True)
         (runs / NOT_DATA).touch()
+
+
+def _searched(root: Path) -> Path:
+    """Where a reader looks for files. A COCO file's images may be anywhere beside it."""
+    return root.parent if root.suffix.lower() == ".json" else root
 
 
 def _above(home: Path) -> list[Path]:
@@ -54,7 +58,7 @@ def _sources(home: Path) -> Iterator[tuple[str, Path, set[Path]]]:
     for name in dataset_names(home):
         with suppress(InputError):  # a damaged dataset must not stop commands that do not use it
             dataset = Dataset.read(dataset_folder(home, name))
-            for entry in {e.source.path: e for e in dataset.index.splits.values()}.values():
+            for entry in dataset.index.splits.values():
                 root = dataset.folder / entry.source.path
                 read = {Path(os.path.normpath(root / path)).resolve() for path in entry.watched}
                 yield name, root.resolve(), read

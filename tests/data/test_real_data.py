@@ -109,10 +109,12 @@ def test_hit_uav_converts_and_trains(real_data, home, repro):
 
 def test_carpk_converts_and_trains(real_data, home, repro):
     ZipFile(real_data / "carpk/train-annotations.zip").extractall(home / "datasets.d")
-    data, originals = home / "datasets.d/CARPK_devkit/data", {}
+    data = home / "datasets.d/CARPK_devkit/data"
     stems = sorted(path.stem for path in (data / "Annotations").iterdir())
-    for stem in stems:
-        write_blank_image(data / "Images" / f"{stem}.png", (1280, 720), originals)
+    Image.new("1", (1280, 720)).save(home / "blank.png")
+    (data / "Images").mkdir(exist_ok=True)
+    for stem in stems:  # no two files alike, or training would leave them out as copies of val
+        (data / f"Images/{stem}.png").write_bytes((home / "blank.png").read_bytes() + stem.encode())
     write(data / "ImageSets/train.txt", "\n".join(stems))
     write(data / "ImageSets/test.txt", "\n".join(stems[:5]))
     train = fetch(home, "carpk", [home / "datasets.d"]).entry("train")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, PositiveInt, model_validator
 
+from repro.data.archives import UNPACKED
 from repro.data.readers.base import ParsedSource, exists
 from repro.data.readers.moved_paths import Anchor, find_anchor, listed_images, watch_missing
 from repro.data.readers.tree import Tree
@@ -13,7 +14,7 @@ from repro.errors import InputError, first_few
 
 MAX_CLASSES = 100_000
 _SUFFIXES = (".yaml", ".yml")
-_UNPACKED_ZIP = "datasets/*/unpacked/*/*"  # where a workspace keeps one
+_UNPACKED_ZIP = f"datasets/*/{UNPACKED}/*/*"  # where a workspace keeps one
 
 
 def _split_key(*keys: str) -> Any:
