@@ -38,6 +38,11 @@ def is_os_junk(name: str) -> bool:
     return name.startswith(".") or name in {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
+def is_taken(path: Path) -> bool:
+    """Whether anything has this name, even a link that leads nowhere."""
+    return os.path.lexists(path)
+
+
 @contextmanager
 def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is whole and on the disk."""

@@ -135,7 +135,11 @@ def read_json(path: Path, adapter: TypeAdapter[Value]) -> Value:
         raise InputError(f"{location}: {problem}") from None
 
 
-def read_stored(path: Path, kind: type[Document]) -> Document:
+def read_stored(
+    path: Path,
+    kind: type[Document],
+    mend: str = "Restore it, or move its folder away to make it afresh.",
+) -> Document:
     """Read a JSON document of ours, whose `format` field is its version."""
     try:
         fields = json.loads(path.read_bytes())
@@ -151,7 +155,7 @@ def read_stored(path: Path, kind: type[Document]) -> Document:
             ) from None
     except (ValueError, KeyError, TypeError):
         pass
-    raise InputError(f"{path} is damaged. Restore it, or move its folder away to make it afresh.")
+    raise InputError(f"{path} is damaged. {mend}")
 
 
 def write_stored(path: Path, document: Record) -> None:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from repro.cli.options import Device, Run, Slice, WhichEpoch, one_device
 from repro.errors import InputError
+from repro.files import is_taken
 from repro.progress import counted
 from repro.report.terminal import say
 from repro.results.store import Store
@@ -69,7 +70,7 @@ def export(
 
     home = workspace()
     folder = Store(home).find(run)
-    if out.is_file():
+    if is_taken(out) and not out.is_dir():
         raise InputError(f"{out} exists already. Name a new file, or remove that one.")
     if form == "onnx":
         if dataset or split or sliced:

@@ -18,7 +18,7 @@ from repro.report.terminal import say, show, show_report
 from repro.results.records import StepChoice
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store
-from repro.runner.execute import execute, parse_devices, workers_for
+from repro.runner.execute import execute, parse_devices, unfinished, workers_for
 from repro.runner.plan import Job, plan, register
 from repro.workspace import workspace
 
@@ -101,16 +101,17 @@ def run(
         notice("Stopped. Every finished epoch is kept: repeat the command to go on.", "yellow")
         raise typer.Exit(130) from None
 
+    failed = unfinished(folders)
     if as_json:
-        print_json([_entry(job) for job in jobs])
+        print_json([_entry(job) for job in jobs if not job.folder.removed])
     else:
         from repro.report.collect import tables_of
         from repro.report.verdicts import Analysis
 
         requests = [request for job in jobs for request in job.requests]
         show_report([Analysis(table) for table in tables_of(home, loaded, requests)], in_full=False)
-    if unfinished := [folder for folder in folders if not folder.done]:
-        causes = "".join(f"\n  {folder.id} {folder.row}: {_cause(folder)}" for folder in unfinished)
+    if failed:
+        causes = "".join(f"\n  {folder.id} {folder.row}: {_cause(folder)}" for folder in failed)
         raise WorkError(f"not every run finished. Repeat the command to try these again:{causes}")
 
 
@@ -120,7 +121,7 @@ def status(as_json: Json = False) -> None:
     Example: repro status
     """
     store = Store(workspace())
-    copies = {folder: others for folder, *others in store.grouped()}
+    copies = {folder: others for folder, *others in store.grouped(skip_unreadable=True)}
     folders = sorted(
         copies, key=lambda folder: (folder.run.requests[-1].recipe, folder.row, folder.spec.seed)
     )
@@ -185,9 +186,9 @@ def _entry(job: Job) -> dict[str, Any]:
 
 
 def _cause(folder: RunFolder) -> str:
-    return (
-        folder.failure_file.read_text("utf-8") if folder.failure_file.exists() else folder.state()
-    )
+    if not folder.failure_file.exists():
+        return folder.state()
+    return folder.failure_file.read_text("utf-8-sig", "replace").strip() or "failed."
 
 
 def _show_runs(entries: list[dict[str, Any]]) -> None:

@@ -1,14 +1,13 @@
 """Boxes drawn on images, and images put side by side."""
 
-from pathlib import Path
+import textwrap
 
 import cv2
 import numpy as np
 
 from repro.arrays import Array
 from repro.boxes import xywh_to_xyxy
-
-Colour = tuple[int, int, int]
+from repro.drawing.pens import AsciiPen, Colour, UnicodePen
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and three more for classes.
 BLUE = (86, 180, 233)
@@ -27,8 +26,8 @@ _CLASS_COLOURS = (
     (145, 30, 180),
     (255, 190, 190),
 )
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
 _LINE_HEIGHT = 28
+_SHORTEST_LINE = 12  # characters
 
 
 def class_colour(label: int) -> Colour:
@@ -63,17 +62,20 @@ def overlay_legend(image: Array, legend: dict[str, Colour]) -> None:
 
 def _legend_strip(legend: dict[str, Colour], width: int) -> Array:
     """Each entry in its colour on black, wrapped to `width` pixels."""
+    pen = AsciiPen() if all(map(str.isascii, legend)) else UnicodePen()
     x, y = 6, 0
-    origins = []
-    for text in legend:
-        text_width = cv2.getTextSize(text, _FONT, 0.6, 1)[0][0]
-        if x > 6 and x + text_width > width:
-            x, y = 6, y + _LINE_HEIGHT
-        origins.append((x, y + _LINE_HEIGHT - 9))
-        x += text_width + 18
+    placed = []
+    for name, colour in legend.items():
+        text = pen.spell(name)
+        characters_per_line = len(text) * (width - 12) // max(pen.width(text), 1)
+        for line in textwrap.wrap(text, max(characters_per_line, _SHORTEST_LINE)):
+            if x > 6 and x + pen.width(line) > width:
+                x, y = 6, y + _LINE_HEIGHT
+            placed.append((line, (x, y + _LINE_HEIGHT - 9), colour))
+            x += pen.width(line) + 18
     strip = np.zeros((y + _LINE_HEIGHT, width, 3), np.uint8)
-    for (text, colour), origin in zip(legend.items(), origins, strict=True):
-        cv2.putText(strip, text, origin, _FONT, 0.6, colour, 1, cv2.LINE_AA)
+    for line, origin, colour in placed:
+        pen.write(strip, line, origin, colour)
     return strip
 
 
@@ -97,7 +99,6 @@ def image_grid(images: list[Array], columns: int, gap: int = 6) -> Array:
     return np.vstack(rows)[:-gap, :-gap]
 
 
-def save_image(path: Path, image: Array) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    _, encoded = cv2.imencode(path.suffix.lower(), cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-    path.write_bytes(encoded.tobytes())
+def encoded(image: Array, suffix: str) -> bytes:
+    """An RGB image as the content of a file with this suffix."""
+    return cv2.imencode(suffix.lower(), cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from repro.errors import InputError
-from repro.files import write_text
+from repro.files import is_taken, write_text
 from repro.recipes.recipe import Recipe
 
 SCHEMA_FILE = "recipe.schema.json"
@@ -76,13 +76,25 @@ def write_starter(path: Path) -> list[Path]:
     """Write the recipe, its plug-in and the schema. None of the user's files is replaced."""
     recipe = path if path.suffix in (".yaml", ".yml") else Path(f"{path}.yaml")
     plugin = recipe.with_name(re.sub(r"\W", "_", recipe.stem) + "_pieces.py")
-    if taken := [file for file in (recipe, plugin) if file.exists()]:
+    if taken := [file for file in (recipe, plugin) if is_taken(file)]:
         raise InputError(f"{taken[0]} exists already. Choose another name.")
+    schema = recipe.with_name(SCHEMA_FILE)
+    if is_taken(schema) and not _is_our_schema(schema):
+        raise InputError(f"{schema} is not a schema of ours. Move it away, or use another folder.")
     texts = {
         recipe: _RECIPE.format(schema=SCHEMA_FILE, plugin=plugin.name),
         plugin: _PLUGIN,
-        recipe.with_name(SCHEMA_FILE): json_schema(),
+        schema: json_schema(),
     }
     for file, text in texts.items():
         write_text(file, text)
     return list(texts)
+
+
+def _is_our_schema(path: Path) -> bool:
+    """Of any release."""
+    try:
+        schema = json.loads(path.read_bytes())
+        return schema["title"] == "Recipe" and {"LossSpec", "Claimed"} <= set(schema["$defs"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -10,6 +10,7 @@ from repro.data.images import read_image
 from repro.data.split import Kind, Split
 from repro.drawing import images as draw
 from repro.drawing.plots import COLOURS, legend, plot
+from repro.outputs import all_or_none, write_output
 from repro.report.dataset_stats import letterboxed_xyxy
 
 _NUM_SAMPLES = 9
@@ -22,20 +23,28 @@ def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
     split = dataset.split(index.train if index.train in index.splits else dataset.default_split)
     caveat = dataset.caveat(split.name)
     subject = f"{dataset.name} {split.name}" + (f" ({caveat})" if caveat else "")
-    labels_path = out / f"{dataset.name}-labels.png"
-    sizes_path = out / f"{dataset.name}-sizes.png"
-    samples_path = out / f"scenes-{dataset.name}.jpg"
+    names = f"{dataset.name}-labels.png", f"{dataset.name}-sizes.png", f"scenes-{dataset.name}.jpg"
+    with all_or_none(out) as draft:
+        labels, sizes, samples = (draft / name for name in names)
+        _draw_labels(split, subject, labels)
+        _draw_sizes(split, imgsz, subject, sizes)
+        _draw_samples(split, samples)
+    return [out / name for name in names]
 
+
+def _draw_labels(split: Split, subject: str, path: Path) -> None:
     counts = np.bincount(split.label[split.kind == Kind.OBJECT], minlength=len(split.classes))
-    with plot(labels_path, f"Labels by class\n{subject}", 1.3 + 0.24 * len(counts)) as axes:
+    with plot(path, f"Labels by class\n{subject}", 1.3 + 0.24 * len(counts)) as axes:
         bars = axes.barh(range(len(counts)), counts, tick_label=split.classes, color=COLOURS[1])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.margins(x=0.12)
         axes.grid(False, axis="y")
         axes.set(xlabel="Objects", ylim=(len(counts) - 0.5, -0.5))
 
+
+def _draw_sizes(split: Split, imgsz: int, subject: str, path: Path) -> None:
     xyxy = letterboxed_xyxy(split, imgsz)
-    with plot(sizes_path, f"Sizes of objects at {imgsz} pixels\n{subject}") as axes:
+    with plot(path, f"Sizes of objects at {imgsz} pixels\n{subject}") as axes:
         short_sides = (xyxy[:, 2:] - xyxy[:, :2]).min(axis=1).clip(min=1)
         axes.hist(short_sides, np.geomspace(1, imgsz, 40).tolist(), color=COLOURS[1])
         stride_lines = {
@@ -47,15 +56,15 @@ def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="Shorter side in pixels", ylabel="Objects")
 
+
+def _draw_samples(split: Split, path: Path) -> None:
     chosen = np.unique(np.linspace(0, len(split) - 1, _NUM_SAMPLES).round().astype(int))
     grid = draw.image_grid(
         [_image_with_boxes(split, index) for index in chosen], min(3, len(chosen))
     )
     colours = {name: draw.class_colour(label) for label, name in enumerate(split.classes)}
-    draw.save_image(
-        samples_path, draw.with_legend_below(grid, colours | {"not scored (crossed)": draw.WHITE})
-    )
-    return [labels_path, sizes_path, samples_path]
+    picture = draw.with_legend_below(grid, colours | {"not scored (crossed)": draw.WHITE})
+    write_output(path, draw.encoded(picture, path.suffix))
 
 
 def _image_with_boxes(split: Split, index: int) -> Array:

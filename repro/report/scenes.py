@@ -10,8 +10,10 @@ from repro.data.library import open_dataset
 from repro.data.split import Kind, Split
 from repro.drawing import images as draw
 from repro.errors import InputError
+from repro.outputs import write_output
 from repro.report.markdown import Figures
 from repro.report.table import Table, TableRow
+from repro.results.predictions import find_predictions
 from repro.results.store import Store
 from repro.scoring.detections import Detections
 from repro.scoring.matching import GroupedBoxes, match_boxes
@@ -35,16 +37,17 @@ def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
     shown = {row.label: _confident(home, table, row, split) for row in rows}
     panels = [_panel(split, int(scene), name, shown[name]) for scene in scenes for name in shown]
     path = stem.with_name(f"scenes-{stem.name}.jpg")
-    draw.save_image(path, draw.image_grid(panels, columns=2))
+    write_output(path, draw.encoded(draw.image_grid(panels, columns=2), path.suffix))
     return {path.name: "Detections and misses on the densest and the sparsest scene"}
 
 
 def _confident(home: Path, table: Table, row: TableRow, split: Split) -> Detections:
     folder = Store(home)[row.runs[0].id]
-    file = folder.predictions_file(table.checkpoint, split.fingerprint)
-    if not file.exists():
-        raise InputError(f"--scenes: the predictions of run {folder.id} are not in this workspace.")
-    detections = Detections.load(file)
+    mend = f"Make them with `repro score {folder.id} --checkpoint {table.checkpoint}`."
+    if not (file := find_predictions(folder, table.checkpoint, split)):
+        raise InputError(f"--scenes: the predictions of run {folder.id} are not here. {mend}")
+    if (detections := Detections.load(file)) is None:
+        raise InputError(f"--scenes: the predictions of run {folder.id} are damaged. {mend}")
     threshold = folder.result.scores[table.checkpoint][DEFAULT_PROTOCOL].threshold
     return detections[detections.score >= (threshold or 0)]
 

@@ -2,11 +2,13 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
+from repro.errors import InputError
 from repro.files import write_text
 from repro.schema import Record
 
@@ -46,14 +48,30 @@ def write_history(path: Path, history: list[Epoch]) -> None:
     write_text(path, text.getvalue())
 
 
-def read_history(path: Path) -> list[Epoch]:
-    """The epochs so far, which are none if the file is not there."""
+def read_history(path: Path, epochs: int | None = None) -> list[Epoch]:
+    """The epochs so far, which are none if the file is not there. `epochs` is how many are due."""
     try:
-        lines = path.read_text(encoding="utf-8").splitlines()
+        content = path.read_bytes()
     except FileNotFoundError:
         return []
-    history = []
-    for row in csv.DictReader(lines):
-        losses = {key.removesuffix(_LOSS): row.pop(key) for key in list(row) if key.endswith(_LOSS)}
-        history.append(Epoch.model_validate(row | {"losses": losses}))
-    return history
+    with suppress(csv.Error, ValueError):
+        history = sorted(_parse(content.decode("utf-8-sig")), key=lambda epoch: epoch.epoch)
+        numbers = [epoch.epoch for epoch in history]
+        if history and numbers == list(range(1, (epochs or len(history)) + 1)):
+            return history
+    raise InputError(
+        f"{path} is damaged, or not UTF-8. Restore it, or delete it and lose its curve."
+    )
+
+
+def _parse(text: str) -> Iterator[Epoch]:
+    """A spreadsheet may have saved it with semicolons or tabs, and decimal commas."""
+    lines, delimiter = text.splitlines(), max(",;\t", key=text.partition("\n")[0].count)
+    table = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter))
+    header, *rows = filter(any, table)
+    for row in rows:
+        cells = {key: cell.replace(",", ".") for key, cell in zip(header, row, strict=True) if cell}
+        losses = {
+            key.removesuffix(_LOSS): cells.pop(key) for key in [*cells] if key.endswith(_LOSS)
+        }
+        yield Epoch.model_validate(cells | {"losses": losses})

@@ -33,7 +33,7 @@ class Run(Record):
 
     format: int = 1
     spec: RunSpec
-    requests: list[Request]
+    requests: list[Request] = Field(min_length=1)
 
 
 class Environment(Record):
@@ -85,6 +85,7 @@ class Result(Record):
     gflops: float  # unfused, at the run's input size
     gflops_at_640: float
     weights_loaded: float = 0  # the share that was pretrained
+    weights: dict[str, str | None] = Field(default_factory=dict)  # digests, by checkpoint
     detecting: PredictSettings
     scores: dict[str, dict[str, Score]]  # on val, by checkpoint and protocol
     curves: dict[str, dict[str, list[float]]]  # mean precision at recalls of 0, 2, ... 100%

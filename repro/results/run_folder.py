@@ -5,18 +5,20 @@ workspace's folders over another's never turns a finished run back into an unfin
 """
 
 import json
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from repro.errors import InputError
 from repro.files import write_text
+from repro.progress import notice
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, read_history
 from repro.results.records import Checkpoint, Request, Result, Run, State
@@ -35,9 +37,14 @@ class RunFolder:
     def run_file(self) -> Path:
         return self.path / "run.json"
 
+    @property
+    def mend(self) -> str:
+        """What to do about a damaged file that cannot be rebuilt."""
+        return f"Restore it, or `repro remove {shlex.quote(self.id)}` and train the run again."
+
     @cached_property
     def run(self) -> Run:
-        return read_stored(self.run_file, Run)
+        return read_stored(self.run_file, Run, self.mend)
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -92,10 +99,6 @@ class RunFolder:
     def weights_file(self, checkpoint: Checkpoint) -> Path:
         return self.path / f"{checkpoint}.safetensors"
 
-    def predictions_file(self, checkpoint: Checkpoint, variant: str) -> Path:
-        """`variant` is the split's fingerprint, and whatever else changes the predictions."""
-        return self.path / f"predictions-{checkpoint}-{variant}.npz"
-
     def log(self, text: str) -> str:
         """Add to the run's log, and give the text back."""
         with self.log_file.open("a", encoding="utf-8") as file:
@@ -104,19 +107,30 @@ class RunFolder:
 
     @cached_property
     def result(self) -> Result:
-        return read_stored(self.result_file, Result)
+        return read_stored(self.result_file, Result, self.mend)
 
     @cached_property
     def history(self) -> list[Epoch]:
         """Of a finished run."""
-        return read_history(self.history_file)
+        return read_history(self.history_file, self.result.epochs)
 
     def epochs_done(self) -> int:
-        return self.result.epochs if self.done else len(read_history(self.progress_file))
+        if self.done:
+            return self.result.epochs
+        try:
+            return len(read_history(self.progress_file))
+        except InputError:
+            notice_once(f"{self.progress_file} is damaged. Resuming the run writes it again.")
+            return 0
 
     @property
     def done(self) -> bool:
         return self.result_file.exists()
+
+    @property
+    def removed(self) -> bool:
+        """Whether a run that was requested has been deleted since."""
+        return not self.run_file.exists()
 
     def state(self) -> State:
         if self.done:
@@ -157,7 +171,7 @@ class RunFolder:
             fields = Run(spec=spec, requests=requests).model_dump(mode="json")
             if self.run_file.exists():
                 # As plain JSON, so that keys from another version of repro are kept.
-                known = read_stored(self.run_file, Run).requests
+                known = read_stored(self.run_file, Run, self.mend).requests
                 stored = json.loads(self.run_file.read_bytes())
                 pairs = zip(stored["requests"], known, strict=True)
                 earlier = [entry for entry, request in pairs if request not in requests]
@@ -166,8 +180,9 @@ class RunFolder:
                     "requests": earlier + fields["requests"],
                 }
             write_text(self.run_file, json.dumps(fields, indent=1) + "\n")
-        for cached in ("run", "spec"):
-            vars(self).pop(cached, None)
+            # Read at once, so that the caller still knows the run if it is removed.
+            vars(self)["run"] = read_stored(self.run_file, Run)
+        vars(self).pop("spec", None)
 
     def remove(self, weights_only: bool) -> int:
         """Delete the run, or just what is large in it, and return the bytes freed."""
@@ -181,5 +196,11 @@ class RunFolder:
                     file.unlink()
             else:
                 self.result_file.unlink(missing_ok=True)  # first, so that no half of it looks done
+                self.run_file.unlink(missing_ok=True)  # or is there for a worker to start on
                 shutil.rmtree(self.path)
         return size
+
+
+@cache
+def notice_once(text: str) -> None:
+    notice(text, "yellow")

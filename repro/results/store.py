@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from repro.errors import InputError, first_few, unknown
-from repro.progress import notice
 from repro.recipes.run_spec import RUN_ID, RunSpec
-from repro.results.run_folder import RunFolder
+from repro.results.run_folder import RunFolder, notice_once
 from repro.schema import UnknownValueError
 
 
@@ -28,15 +26,18 @@ class Store:
         """Each run once, however many folders hold it."""
         return (folders[0] for folders in self.grouped())
 
-    def grouped(self) -> list[list[RunFolder]]:
+    def grouped(self, skip_unreadable: bool = False) -> list[list[RunFolder]]:
         """The folders of each run: the one that counts, and then any copies."""
         groups: dict[str, list[RunFolder]] = defaultdict(list)
-        for file in sorted(self.folder.glob("*/run.json")):
-            folder = RunFolder(file.parent)
+        for folder in self._folders():
             try:
-                groups[str(file) if folder.foreign else folder.spec.id].append(folder)
-            except UnknownValueError as error:
-                _notice_once(f"Left out a run: {error}")
+                if skip_unreadable:
+                    folder.epochs_done()  # which reads the result
+                groups[str(folder.path) if folder.foreign else folder.spec.id].append(folder)
+            except InputError as error:
+                if not (skip_unreadable or isinstance(error, UnknownValueError)):
+                    raise
+                notice_once(f"Left out a run: {error}")
         return [
             sorted(folders, key=_precedence, reverse=True) if folders[1:] else folders
             for folders in groups.values()
@@ -60,9 +61,14 @@ class Store:
         # By its name alone, so that a copy or an unreadable run can be removed.
         if self[name].path.parent == self.folder and self[name].run_file.is_file():
             return self[name]
+        begun = [
+            folder for folder in self._folders() if len(name) >= 4 and folder.id.startswith(name)
+        ]
+        if len(begun) == 1:
+            return begun[0]
         folders = list(self)
         rows = {folder: [request.row for request in folder.run.requests] for folder in folders}
-        matches = [folder for folder in folders if len(name) >= 4 and folder.id.startswith(name)]
+        matches = [folder for folder in folders if folder in begun]
         matches = matches or [folder for folder in folders if name in rows[folder]]
         if len(matches) > 1:
             runs = first_few([f"{match.id} (seed {match.run.spec.seed})" for match in matches], 6)
@@ -72,13 +78,11 @@ class Store:
             raise InputError(f"{problem} `repro status` lists the runs and their ids.")
         return matches[0]
 
+    def _folders(self) -> list[RunFolder]:
+        return [RunFolder(file.parent) for file in sorted(self.folder.glob("*/run.json"))]
+
 
 def _precedence(folder: RunFolder) -> tuple[bool, float, bool]:
     """The last to finish or else the furthest on, and the original before its copies."""
     progress = folder.result.finished.timestamp() if folder.done else folder.epochs_done()
     return folder.done, progress, folder.id == folder.run.spec.id
-
-
-@cache
-def _notice_once(text: str) -> None:
-    notice(text, "yellow")

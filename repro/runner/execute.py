@@ -84,8 +84,16 @@ def execute(
                 process.join()
     if codes := [process.exitcode for process in processes if process.exitcode]:
         raise WorkError(f"a worker ended with status {codes[0]}. Repeat the command to go on.")
-    if left := [folder.id for folder in folders if not folder.done]:
+    if left := [folder.id for folder in folders if not folder.done and not folder.removed]:
         work(home, left, here)
+
+
+def unfinished(folders: list[RunFolder]) -> list[RunFolder]:
+    """What is left undone once the work has ended. A run that was removed gets only a notice."""
+    for folder in folders:
+        if folder.removed:
+            notice(f"Skipped {folder.title}: it was removed. A repeat would train it.", "yellow")
+    return [folder for folder in folders if not folder.done and not folder.removed]
 
 
 def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1) -> None:
@@ -96,7 +104,7 @@ def watch(folders: list[RunFolder], busy: Callable[[], bool], seconds: float = 1
         task = progress.add_task(counted(len(folders), "run"), total=sum(epochs))
         while busy():
             done = (
-                total if folder.done else folder.epochs_done()
+                total if folder.done or folder.removed else folder.epochs_done()
                 for folder, total in zip(folders, epochs, strict=True)
             )
             progress.update(task, completed=sum(done))

@@ -80,7 +80,9 @@ def predict_media(
 
         def finish(job: tuple[Path, tuple[Array, Array]]) -> tuple[Path, Array]:
             name, (image, detections) = job
-            draw.save_image(folder / name, _drawn(image, detections, classes))
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(draw.encoded(_drawn(image, detections, classes), name.suffix))
             return name, detections
 
         predicted = zip(

@@ -17,6 +17,7 @@ from repro.inference.predictor import MIN_SCORE, stored_max_det
 from repro.models.counting import count_gflops, count_parameters
 from repro.progress import notice
 from repro.results.history import Epoch, best_of, write_history
+from repro.results.predictions import predictions_file, weights_digest
 from repro.results.records import Checkpoint, PredictSettings, Result
 from repro.results.run_folder import RunFolder
 from repro.runner.execute import Worker
@@ -113,7 +114,7 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
                 for protocol in epoch_scores
             }
         write_tensors(folder.weights_file(name), detector.state_dict(), {})
-        detections.save(folder.predictions_file(name, split.fingerprint))
+        detections.save(predictions_file(folder, name, split))
         scores[name] = epoch_scores
         curves[name] = {key: curve[::2].round(2).tolist() for key, curve in epoch_curves.items()}
 
@@ -131,6 +132,7 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         gflops=count_gflops(network, trainer.settings.imgsz),
         gflops_at_640=count_gflops(network),
         weights_loaded=trainer.weights_loaded,
+        weights={name: weights_digest(folder.weights_file(name)) for name in checkpoints},
         detecting=PredictSettings(
             min_score=MIN_SCORE, most=max_det, method=trainer.best_ema.method
         ),

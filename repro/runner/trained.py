@@ -8,7 +8,8 @@ from repro.data.images import read_image, thread_map
 from repro.data.library import open_dataset
 from repro.data.split import Split
 from repro.errors import InputError
-from repro.progress import track
+from repro.progress import notice, track
+from repro.results.predictions import find_predictions, predictions_file
 from repro.results.records import Checkpoint
 from repro.results.run_folder import RunFolder
 from repro.runner.predict import DetectFunction, in_batches
@@ -38,10 +39,15 @@ def load_detector(folder: RunFolder, checkpoint: Checkpoint) -> "Detector":
             "and train it again."
         )
     from repro.detectors.build import build_detector
-    from repro.training.checkpoint import read_tensors
+    from repro.training.checkpoint import DamagedError, read_tensors
 
     detector = build_detector(folder.run.spec, len(classes))
-    detector.load_state_dict(read_tensors(weights)[0])
+    try:
+        detector.load_state_dict(read_tensors(weights).tensors)
+    except DamagedError as error:
+        raise InputError(f"{error} {folder.mend}") from None
+    except RuntimeError:
+        raise InputError(f"{weights} is of another network. {folder.mend}") from None
     return detector.eval()
 
 
@@ -89,13 +95,16 @@ def predictions(
     folder: RunFolder, checkpoint: Checkpoint, split: Split, device: str, sliced: bool
 ) -> Detections:
     """The stored predictions. Only if there are none yet is torch imported to make them."""
-    variant = f"{split.fingerprint}-sliced" if sliced else split.fingerprint
-    file = folder.predictions_file(checkpoint, variant)
-    if not file.exists():
-        images = thread_map(read_image, map(split.path, range(len(split))))
-        predicted = in_batches(detect_function(folder, checkpoint, device, sliced), images)
-        rows = [
-            detections for _, detections in track(predicted, f"Predicting {split.name}", len(split))
-        ]
-        Detections.from_rows(rows).save(file)
-    return Detections.load(file)
+    if file := find_predictions(folder, checkpoint, split, sliced):
+        if (stored := Detections.load(file)) is not None:
+            return stored
+        if not folder.weights_file(checkpoint).exists():
+            raise InputError(f"{file} is damaged. {folder.mend}")
+        notice(f"{file} is damaged, so the predictions are made again.", "yellow")
+    images = thread_map(read_image, map(split.path, range(len(split))))
+    predicted = in_batches(detect_function(folder, checkpoint, device, sliced), images)
+    detections = Detections.from_rows(
+        [rows for _, rows in track(predicted, f"Predicting {split.name}", len(split))]
+    )
+    detections.save(file or predictions_file(folder, checkpoint, split, sliced))
+    return detections

@@ -40,14 +40,18 @@ def _work_through(
         for timeout in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
             held = []
             for folder in queue:
+                if folder.removed:  # the lock would bring its folder back
+                    progress.advance(overall)
+                    continue
                 with folder.claim(timeout) as acquired:
                     if not acquired:
                         held.append(folder)
-                        continue
-                    display = _Display(folder, progress, overall)
-                    if not folder.done and not folder.failure_file.exists():
+                    elif folder.done or folder.removed or folder.failure_file.exists():
+                        progress.advance(overall)
+                    else:
+                        display = _Display(folder, progress, overall)
                         _attempt(home, folder, device, worker, display)
-                    display.close()
+                        display.close()
             queue = held
             if held and wait:
                 notice(f"Waiting for {len(held)} that another command is training.")

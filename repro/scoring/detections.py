@@ -1,10 +1,14 @@
 """A detector's output on one split."""
 
-from dataclasses import dataclass
+import io
+import zlib
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
+from zipfile import BadZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from repro.arrays import Array
 from repro.files import atomic_file
@@ -38,9 +42,15 @@ class Detections:
 
     def save(self, path: Path) -> None:
         with atomic_file(path) as file:
-            np.savez_compressed(file, allow_pickle=False, **vars(self))
+            np.savez_compressed(file, **vars(self))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            return cls(**stored)
+    def load(cls, path: Path) -> Self | None:
+        """None if the file is damaged."""
+        content = io.BytesIO(path.read_bytes())
+        try:
+            with NpzFile(content) as stored:
+                # By name: under numpy 2.0 and 2.1, release 0.1.0 stored a stray array too.
+                return cls(*(stored[field.name] for field in fields(cls)))
+        except (BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError):
+            return None

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from repro.errors import InputError, WorkError
 from repro.files import atomic_file
+from repro.results.predictions import CHECKSUM
 
 FORMAT = 1
-_NOTES, _CHECKSUM = "repro.notes", "repro.checksum"
+_NOTES = "repro.notes"
 
 
 class Snapshot(NamedTuple):
@@ -35,7 +36,7 @@ def write_tensors(
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps({"format": FORMAT} | notes).encode()
     stored[_NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
-    stored[_CHECKSUM] = _checksum(stored)
+    stored[CHECKSUM] = _checksum(stored)
     with atomic_file(path, keep_old_as) as file:
         file.write(save(stored))
 
@@ -43,7 +44,7 @@ def write_tensors(
 def read_tensors(path: Path) -> Snapshot:
     try:
         tensors = load(path.read_bytes())
-        intact = torch.equal(tensors.pop(_CHECKSUM), _checksum(tensors))
+        intact = torch.equal(tensors.pop(CHECKSUM), _checksum(tensors))
     except (SafetensorError, KeyError):
         intact = False
     if not intact:

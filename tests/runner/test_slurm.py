@@ -84,6 +84,18 @@ def test_the_command_ends_when_its_jobs_are_cancelled(cluster, tmp_path):
     assert "not every run finished" in finish(process, status=1)
 
 
+def test_a_run_that_is_removed_while_its_job_waits_is_skipped(cluster, repro, home):
+    command = ("run", "table6", "--rows", "baseline,bifpn", *QUICK, "--executor", "slurm")
+    process = start(home, *command, "--gpus", 0, "--cpus", 1, "--sbatch", "begin=now+3600")
+    wait_for(lambda: slurm("squeue", "-h"), process)
+    repro("remove", "baseline")
+    for job in slurm("squeue", "-h", "-r", "-o", "%i").split():
+        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    assert "Skipped baseline, seed 0" in finish(process)
+    assert [(folder.row, folder.state()) for folder in Store(home)] == [("bifpn", "done")]
+    assert len(list(Store(home).folder.iterdir())) == 1
+
+
 def test_options_cannot_add_lines_to_the_batch_script(repro):
     said = repro(
         "run", "table6", *QUICK, "--executor", "slurm", "--sbatch", "a=b\nid", status=2

@@ -143,3 +143,15 @@ def test_a_failing_row_is_recorded_the_others_go_on_and_a_repeat_retries_it(
     assert "MemoryError: out of memory" in repro("status").out
     assert "Traceback" in Store(home)[runs[0]["id"]].log_file.read_text()
     assert [run["state"] for run in json.loads(repro(*command).out)] == ["done", "done"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
+def test_a_run_that_is_removed_while_queued_is_skipped(device, repro, home):
+    rows = "baseline,pan-c3,bifpn,bifpn-c3ghost"
+    process = start(home, "run", "table6", "--rows", rows, *QUICK, "--device", device)
+    wait_for(lambda: len(list(Store(home))) == 4, process)
+    folder = Store(home).find("bifpn")
+    repro("remove", "bifpn")
+    assert finish(process).count("Skipped bifpn, seed 0: it was removed") == 1
+    assert [folder.state() for folder in Store(home)] == ["done"] * 3
+    assert not folder.path.exists()
