@@ -18,7 +18,7 @@ from repro.report.records import records
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.records import Checkpoint, StepChoice
-from repro.runner.execute import execute, parse_devices
+from repro.runner.execute import execute, parse_devices, unfinished
 from repro.runner.plan import plan, register
 from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
@@ -57,7 +57,7 @@ class Study:
         execute(
             self.home, folders, parse_devices(device), threads=None, step=step, own_process=False
         )
-        if failed := [folder for folder in folders if not folder.done]:
+        if failed := unfinished(folders):
             raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
         return _frame(tables_of(self.home, recipes, jobs[0].requests))
 

@@ -12,8 +12,8 @@ from repro.data.export import ExportFormat
 from repro.data.export import export as export_dataset
 from repro.data.library import dataset_names, open_dataset
 from repro.data.manifest import manifests
-from repro.data.outputs import outside_sources
 from repro.data.readers.layouts import DETECTABLE_LAYOUTS
+from repro.data.source_guard import outside_sources
 from repro.errors import InputError
 from repro.progress import notice
 from repro.report.layout import Column, Sheet

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli.options import Device, Run, Slice, WhichEpoch, one_device
+from repro.data.source_guard import outside_sources
 from repro.errors import InputError
 from repro.files import is_taken
 from repro.progress import counted
@@ -40,10 +41,11 @@ def predict(
     folder = Store(workspace()).find(run)
     classes, media = trained.trained_on(folder).classes, media_in(sources)
     out = out or fresh_folder(workspace() / "predictions", folder.id)
-    detect = trained.detect_function(
-        folder, checkpoint, one_device(device), sliced, min_score=min_score
-    )
-    frames, objects = predict_media(detect, classes, media, out)
+    with outside_sources(workspace(), out):
+        detect = trained.detect_function(
+            folder, checkpoint, one_device(device), sliced, min_score=min_score
+        )
+        frames, objects = predict_media(detect, classes, media, out)
     say(f"Found {counted(objects, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
@@ -72,18 +74,20 @@ def export(
     folder = Store(home).find(run)
     if is_taken(out) and not out.is_dir():
         raise InputError(f"{out} exists already. Name a new file, or remove that one.")
-    if form == "onnx":
-        if dataset or split or sliced:
-            raise InputError("--dataset, --split and --slice go with predictions, not with onnx.")
-        from repro.inference.onnx import write_onnx
+    if form == "onnx" and (dataset or split or sliced):
+        raise InputError("--dataset, --split and --slice go with predictions, not with onnx.")
+    with outside_sources(home, out):
+        if form == "onnx":
+            from repro.inference.onnx import write_onnx
 
-        network = trained.load_detector(folder, checkpoint).network
-        write_onnx(network, trained.trained_on(folder).classes, folder.run.spec.settings.imgsz, out)
-    else:
-        from repro.scoring import coco_results, text_results
+            network = trained.load_detector(folder, checkpoint).network
+            imgsz = folder.run.spec.settings.imgsz
+            write_onnx(network, trained.trained_on(folder).classes, imgsz, out)
+        else:
+            from repro.scoring import coco_results, text_results
 
-        _, images = trained.open_split(home, folder, dataset, split)
-        detections = trained.predictions(folder, checkpoint, images, one_device(device), sliced)
-        write = coco_results.write if form == "coco" else text_results.write_submission
-        write(detections, images, out)
+            _, images = trained.open_split(home, folder, dataset, split)
+            detections = trained.predictions(folder, checkpoint, images, one_device(device), sliced)
+            write = coco_results.write if form == "coco" else text_results.write_submission
+            write(detections, images, out)
     say(f"Wrote {out}")

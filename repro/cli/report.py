@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from repro.cli.options import Json, Protocol
-from repro.data.outputs import outside_sources
+from repro.data.source_guard import outside_sources
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.report.collect import Collector

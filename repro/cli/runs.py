@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from repro.cli.options import Json, Step, names, print_json
+from repro.data.staleness import DataState, PresentData
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.recipes import catalog
@@ -125,7 +126,10 @@ def status(as_json: Json = False) -> None:
     folders = sorted(
         copies, key=lambda folder: (folder.run.requests[-1].recipe, folder.row, folder.spec.seed)
     )
-    entries = [_entry(Job(folder.spec, folder.run.requests[::-1], folder)) for folder in folders]
+    present = PresentData(store.home)
+    entries = [
+        _entry(Job(folder.spec, folder.run.requests[::-1], folder), present) for folder in folders
+    ]
     if as_json:
         print_json(entries)
     elif entries:
@@ -169,17 +173,18 @@ def remove(
     say(f"Removed {what}, which frees {freed / 1e6:,.0f} MB.")
 
 
-def _entry(job: Job) -> dict[str, Any]:
+def _entry(job: Job, present: PresentData | None = None) -> dict[str, Any]:
+    """A run that was planned just now needs no comparing with the `present` data."""
     folder, request = job.folder, job.requests[0]
-    state = folder.state()
+    data = present.compare(request.data) if present else DataState(request.data)
     return {
         "id": folder.id,
         "row": request.row,
         "seed": job.spec.seed,
-        "state": state,
+        "state": folder.state(),
         "recipe": request.recipe,
         "dataset": request.data.name,
-        "caveat": request.data.caveat,
+        "caveat": data.caveat,
         "epochs_done": folder.epochs_done(),
         "epochs": job.spec.settings.epochs,
     }
@@ -211,8 +216,11 @@ def _show_runs(entries: list[dict[str, Any]]) -> None:
     states = Counter(entry["state"] for entry in entries)
     say(", ".join(f"{count} {state}" for state, count in states.items()) + ".")
     for name, caveat in dict.fromkeys((entry["dataset"], entry["caveat"]) for entry in entries):
+        on_data = [entry for entry in entries if entry["dataset"] == name]
+        ids = [entry["id"] for entry in on_data if entry["caveat"] == caveat]
         if caveat:
-            say(f"{name}: {caveat}.", "yellow")
+            subject = name if len(ids) == len(on_data) else f"{name}, for {', '.join(ids)}"
+            say(f"{subject}: {caveat}.", "yellow")
 
 
 def _show_plan(

@@ -11,7 +11,7 @@ from repro.cli.options import Device, Json, Protocol, Slice
 from repro.data.dataset import Dataset
 from repro.data.leaks import scoring_caveats
 from repro.data.library import dataset_folder, open_dataset
-from repro.data.outputs import outside_sources
+from repro.data.source_guard import outside_sources
 from repro.data.split import Kind, Split
 from repro.errors import InputError
 from repro.progress import counted, notice

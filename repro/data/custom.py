@@ -7,9 +7,9 @@ from repro.data.dataset import Dataset
 from repro.data.index import Draw, Holdout, Packed, Source
 from repro.data.library import SMOKE, dataset_folder, open_dataset
 from repro.data.manifest import manifests
-from repro.data.outputs import hide_workspace
 from repro.data.readers.layouts import detect_layout, read_layout
 from repro.data.refresh import save_own, save_subset
+from repro.data.source_guard import hide_workspace
 from repro.data.storage import stored, writing
 from repro.errors import InputError
 from repro.progress import notice

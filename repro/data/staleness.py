@@ -13,6 +13,11 @@ class DataState(NamedTuple):
     stale: str | None = None  # how the dataset differs now
     dataset: Dataset | None = None  # if it is here, and is the same
 
+    @property
+    def caveat(self) -> str | None:
+        stale = self.stale and f"stale data: {self.stale}"
+        return "; ".join(filter(None, (stale, self.data.caveat, self.data.leaks))) or None
+
 
 class PresentData:
     """A workspace's datasets as they are now. Each source is looked at once."""

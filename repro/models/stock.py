@@ -13,6 +13,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def _isolated_import() -> Iterator[None]:
 
     It reads these variables as it is imported. What it then changes in the process is undone.
     """
-    environment, torch_save = dict(os.environ), torch.save
+    environment, torch_save, image_open = dict(os.environ), torch.save, Image.open
     threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
     config_dir = tempfile.mkdtemp(prefix="repro-ultralytics-")
     atexit.register(shutil.rmtree, config_dir, ignore_errors=True)
@@ -42,7 +43,7 @@ def _isolated_import() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(environment)
-        torch.save = torch_save
+        torch.save, Image.open = torch_save, image_open
         cv2.setNumThreads(cv2_threads)
 
 

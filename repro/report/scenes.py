@@ -23,13 +23,11 @@ _SIDE = 960
 
 
 def draw_scenes(home: Path, table: Table, stem: Path) -> Figures:
-    """Needs the dataset, and the predictions of each row's first seed."""
+    """Needs the dataset as it was, and the predictions of each row's first seed."""
     rivals = [row for row in table.measured if row is not table.baseline]
-    if table.data is None or not table.baseline.runs or not rivals:
+    if table.data is None or table.stale or not table.baseline.runs or not rivals:
         return {}
     dataset = open_dataset(home, table.data.name)
-    if dataset.for_training().fingerprint != table.data.fingerprint:
-        raise InputError(f"--scenes: {dataset.name} has changed since {table.name} was run on it.")
     split = dataset.split(table.data.val)
     counts = np.bincount(split.image[split.kind == Kind.OBJECT], minlength=len(split))
     scenes = counts.argmax(), np.where(counts, counts, counts.max() + 1).argmin()

@@ -41,8 +41,8 @@ def train_run(
     if dataset.for_training().fingerprint != spec.data:
         raise WorkError(f"{data.name} has changed since this run was planned. Repeat the command.")
     train, val = (
-        scaled_images(dataset.split(name), spec.settings.imgsz, dataset.cache_folder)
-        for name in (data.train, data.val)
+        scaled_images(split, spec.settings.imgsz, dataset.cache_folder)
+        for split in dataset.training_splits()
     )
     trainer = Trainer(
         spec,
