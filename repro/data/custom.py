@@ -32,14 +32,15 @@ def add(
     with writing(folder):
         replaced, packed = stored(folder), Packed.at(path)
         location = unpack_if_zip(path, folder)
-        hide_workspace(home, folder / location)
         with naming_the_zip(folder / location, path):
             if layout:
                 parsed = read_layout(folder / location, layout, classes)
             else:
                 layout, parsed = detect_layout(folder / location, classes)
             source = Source(path=location, layout=layout, part="", classes=classes, packed=packed)
-            return _announce(replaced, save_own(folder, source, parsed, held_out))
+            dataset = save_own(folder, source, parsed, held_out)
+    hide_workspace(home, folder / location)
+    return _announce(replaced, dataset)
 
 
 def subset(

@@ -210,7 +210,8 @@ def test_predict_on_a_folder_gives_the_runs_own_score_and_draws(trained, repro, 
     drawn, plain = (read_image(folder / "scene000.png") for folder in (home / "out", images))
     assert drawn.shape == plain.shape
     assert (drawn != plain).any()
-    assert "not empty" in repro("predict", trained.id, images, "--out", images, status=2).err
+    for out, problem in {images: "the source of the dataset", "results": "not empty"}.items():
+        assert problem in repro("predict", trained.id, images, "--out", out, status=2).err
 
 
 def test_predict_on_a_video(trained, repro, home):

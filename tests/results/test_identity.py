@@ -252,7 +252,7 @@ def test_a_run_that_another_branch_trained_differently_is_in_no_table(
     assert report(repro, "idea.yaml")[0]["runs"] == project["base"][:1]
     assert states(repro, *RUN) == ["done", "done", "pending", "done"]
     repro("report")
-    assert "version of repro" in repro("predict", theirs.name, "datasets", status=2).err
+    assert "version of repro" in repro("predict", theirs.name, "datasets/smoke", status=2).err
     repro("remove", theirs.name)
     assert not theirs.exists()
 
