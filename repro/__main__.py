@@ -1,5 +1,17 @@
-"""`python -m repro` is the `repro` command."""
+"""The `repro` command, which is also `python -m repro`."""
 
-from repro.cli.app import main
+import gc
 
-main()
+
+def main() -> None:
+    # Imports make no garbage, and looking through them for it is a quarter of a short command.
+    gc.disable()
+    from repro.cli import app
+
+    gc.freeze()
+    gc.enable()
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,14 +1,17 @@
 """Noticing that a source has changed, without reading its files."""
 
-import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 from repro.files import digest, is_os_junk
 
 INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
+_size_and_times = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Stamped(NamedTuple):
@@ -55,12 +58,14 @@ def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
 
 def _contents_stamp(path: Path) -> str:
     if not path.is_dir():
-        return _size_and_times(path.stat()) if path.exists() else ""
-    lines = sorted(
-        f"{entry.name}/{_size_and_times(entry.stat()) if entry.is_file() else ''}"
+        return str(_size_and_times(path.stat())) if path.exists() else ""
+    # Every command does this for every image, so it is a sum, which needs no sorting or memory.
+    # The hash of numbers, unlike that of text, is the same in every process.
+    hashes = (
+        hash((crc32(ascii(entry.name).encode()), entry.is_file() and _size_and_times(entry.stat())))
         for entry in _entries(path)
     )
-    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
+    return str(sum(hashes))
 
 
 def _names_stamp(path: Path) -> str:
@@ -70,10 +75,8 @@ def _names_stamp(path: Path) -> str:
     )
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        return [entry for entry in entries if not is_os_junk(entry.name) and entry.name != INDEX]
-
-
-def _size_and_times(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        yield from (
+            entry for entry in entries if not is_os_junk(entry.name) and entry.name != INDEX
+        )
