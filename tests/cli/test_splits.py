@@ -8,7 +8,7 @@ from PIL import Image
 
 from repro.results.store import Store
 from repro.runner import train_run
-from tests.data.sources import hinted, write_yolo
+from tests.data.sources import hinted, write_carpk, write_yolo
 from tests.support import write, write_image, write_visdrone, zipped
 
 RECIPE = "settings: {epochs: 2, imgsz: 64, batch: 4}\nrows: {base: {}}"
@@ -69,12 +69,7 @@ def test_test_challenge_is_predicted_and_submitted_but_not_scored(home, repro):
 
 
 def test_score_gives_the_tables_epoch_on_a_test_split_that_chose_the_best(home, repro):
-    for split, seeds in {"train": range(4), "test": [9]}.items():
-        for seed in seeds:
-            write_image(home / f"carpk/Images/{seed}.png", seed=seed)
-            write(home / f"carpk/Annotations/{seed}.txt", "1 1 30 25 1")
-        write(home / f"carpk/ImageSets/{split}.txt", "\n".join(map(str, seeds)))
-    repro("data", "fetch", "carpk", "--from", home / "carpk")
+    repro("data", "fetch", "carpk", "--from", write_carpk(home / "carpk"))
     assert "of the last epoch" in run(repro, home, "carpk").out
     (folder,) = Store(home)
     for file in folder.path.glob("*best*"):

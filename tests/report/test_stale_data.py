@@ -11,7 +11,7 @@ from repro.recipes import catalog
 from repro.recipes.recipe import Conditions
 from repro.runner.plan import plan, register
 from repro.workspace import BUNDLED
-from tests.data.sources import write_yolo
+from tests.data.sources import write_carpk, write_yolo
 from tests.support import write, write_image
 
 RECIPE = """\
@@ -117,12 +117,7 @@ def test_a_gain_at_the_best_epoch_alone_is_no_result(home, repro):
 
 
 def test_a_table_on_a_test_split_shows_the_last_epoch(home, repro):
-    for split, seeds in {"train": range(3), "test": [9]}.items():
-        for seed in seeds:
-            write_image(home / f"carpk/Images/{seed}.png", seed=seed)
-            write(home / f"carpk/Annotations/{seed}.txt", "1 1 9 9 1")
-        write(home / f"carpk/ImageSets/{split}.txt", "\n".join(map(str, seeds)))
-    repro("data", "fetch", "carpk", "--from", home / "carpk")
+    repro("data", "fetch", "carpk", "--from", write_carpk(home / "carpk"))
     assert open_dataset(home, "carpk").for_training().val == "test"
     finish_runs(home, gain_at_last=2, dataset="carpk")
     (default,), (best,) = new_rows(repro), new_rows(repro, "--checkpoint", "best")
