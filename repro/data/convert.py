@@ -80,6 +80,8 @@ def _split(
     # A grouping category that a stored dataset has as a class stays: its runs detect it.
     groups = set(parsed.groups).difference(known_classes)
     classes = source.classes or [name for name in in_order if name not in groups]
+    if not parsed.classes_ordered:  # the only order that a detector can have had is the dataset's
+        in_order = list(dict.fromkeys([*classes, *in_order]))
     # A class that was not picked maps to -1, and the extra entry maps the index -1 to itself.
     class_map = np.array([*(classes.index(name) if name in classes else -1 for name in names), -1])
     samples = sorted(parsed.splits[source.part], key=_by_name)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from repro.data.advice import add_command
 from repro.data.archives import naming_the_zip, unpack_if_zip
 from repro.data.dataset import Dataset
 from repro.data.index import Draw, Holdout, Packed, Source
@@ -69,7 +70,7 @@ def _announce(replaced: Dataset | None, dataset: Dataset) -> Dataset:
     if replaced and replaced.index.fingerprints != dataset.index.fingerprints:
         notice(
             f"This replaces the earlier {dataset.name}, and any runs on that are now stale. "
-            f"It was made by: {replaced.add_command()}",
+            f"It was made by: {add_command(replaced)}",
             "yellow",
         )
     return dataset

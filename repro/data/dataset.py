@@ -1,17 +1,18 @@
 """A converted dataset in the workspace. Its images stay where the source has them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import join
 from zipfile import BadZipFile
 
 import numpy as np
 
-from repro.data.holdout import plan_holdout
-from repro.data.index import Holdout, Index, SplitEntry
+from repro.data.advice import how_to_get_a_val
+from repro.data.holdout import also_in, is_for_judging
+from repro.data.index import Index, Source, SplitEntry
 from repro.data.manifest import manifests
 from repro.data.split import Split
-from repro.data.watch import INDEX
+from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError, unknown
 from repro.files import digest
 from repro.progress import counted
@@ -19,10 +20,6 @@ from repro.schema import Record, read_stored
 
 ARRAYS = ("sizes", "image", "boxes", "label", "kind")  # what is stored of a `Split`
 LISTS = ("files", "checksums", "image_ids")
-
-
-def fetch_command(name: str) -> str:
-    return f"repro data fetch {name}" + (" --from PATH" if manifests()[name].by_hand else "")
 
 
 class DataUsed(Record):
@@ -73,9 +70,25 @@ class Dataset:
             raise InputError(f"dataset {self.name}: {problem}")
         return self.index.splits[split]
 
+    def source(self, split: str) -> Source:
+        """One that lies in the workspace is moved, or copied, along with it."""
+        source = self.entry(split).source
+        then, now = Path(self.index.workspace or ""), self.folder.resolve().parents[1]
+
+        def carried(path: str) -> str:
+            if not (self.index.workspace and Path(path).is_relative_to(then)):
+                return path
+            here = now / Path(path).relative_to(then)
+            return str(here) if here.exists() else path
+
+        packed = source.packed and source.packed.model_copy(
+            update={"path": carried(source.packed.path)}
+        )
+        return source.model_copy(update={"path": carried(source.path), "packed": packed})
+
     def labels_path(self, split: str) -> Path:
         """Where a split's arrays are kept."""
-        return self.folder / "converted" / f"{split}-{self.entry(split).fingerprint}.npz"
+        return self.folder / CONVERTED / f"{split}-{self.entry(split).fingerprint}.npz"
 
     def split(self, name: str) -> Split:
         """Load a split's labels."""
@@ -98,6 +111,15 @@ class Dataset:
             labelled=entry.labelled,
             **fields,
         )
+
+    def with_leaks(self, reserved: Collection[Split] = ()) -> "Dataset":
+        """With the training images noted that are also in val, in a test split or in `reserved`."""
+        index = self.index
+        if index.train not in index.splits:
+            return self
+        judging = [self.split(name) for name in index.splits if is_for_judging(name)]
+        leaks = np.flatnonzero(also_in(self.split(index.train), [*judging, *reserved]))
+        return Dataset(self.folder, index.model_copy(update={"leaks": leaks.tolist()}))
 
     def training_splits(self) -> tuple[Split, Split]:
         """The images that a run trains on, and those that it validates on."""
@@ -141,13 +163,13 @@ class Dataset:
         if missing := [name for name in names if name not in self.index.splits]:
             raise InputError(
                 f"training needs a {' and a '.join(missing)} split, and {self.name} has only: "
-                f"{', '.join(self.index.splits)}. {self._how_to_get_a_val()}"
+                f"{', '.join(self.index.splits)}. {how_to_get_a_val(self)}"
             )
         train, val = map(self.entry, names)
         if len(self._left_out) == train.images:
             raise InputError(
                 f"every training image of {self.name} is also in val or test, so none is left to "
-                f"train on. {self._how_to_get_a_val()}"
+                f"train on. {how_to_get_a_val(self)}"
             )
         objects = self.training_splits()[0].trainable.sum() if self._left_out else train.objects
         for name, count in zip(names, (objects, val.objects), strict=True):
@@ -165,23 +187,6 @@ class Dataset:
             leaks=self.leaks,
         )
 
-    def add_command(self, path: str | None = None, holdout: Holdout | None = None) -> str:
-        """The command that makes this dataset, or does so with another path or holdout."""
-        index, source = self.index, next(iter(self.index.splits.values())).source
-        if index.parent:
-            train, val = (self.entry(name).source.draws[-1] for name in ("train", "val"))
-            sizes = f"--train {train.stop} --val {val.stop} --seed {train.seed}"
-            return f"repro data subset {self.name} --from {index.parent} {sizes}"
-        path = path or (source.packed.path if source.packed else str(self.folder / source.path))
-        if index.origin == "published":
-            return join(["repro", "data", "fetch", self.name, "--from", path])
-        words = ["repro", "data", "add", self.name, "--from", path, "--format", source.layout]
-        if source.classes:
-            words += ["--classes", ",".join(source.classes)]
-        if holdout := holdout or index.held_out:
-            words += ["--holdout", f"{holdout.fraction:.8g}", "--seed", str(holdout.seed)]
-        return join(words)
-
     @property
     def _left_out(self) -> list[int]:
         return [] if self.index.origin == "published" else self.index.leaks
@@ -190,15 +195,3 @@ class Dataset:
     def _training_fingerprint(self) -> str:
         whole = self.entry(self.index.train).fingerprint
         return f"{whole}-{digest(self._left_out)}" if self._left_out else whole
-
-    def _how_to_get_a_val(self) -> str:
-        if self.index.origin == "published":
-            return f"Get the rest with: {fetch_command(self.name)}"
-        if self.index.parent:
-            return "Draw a larger subset, or one with another --seed."
-        holdout = Holdout(fraction=0.1)
-        try:
-            plan_holdout({name: self.split(name) for name in self.index.splits}, holdout)
-        except InputError:
-            return "Add more images to its source, in a split named train."
-        return f"Hold out 10% for validation with: {self.add_command(holdout=holdout)}"

@@ -55,14 +55,16 @@ def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
     pool = pool.select(np.flatnonzero(~also_in(pool, tests.values())))
 
     seed, num_val = holdout.seed, max(round(holdout.fraction * len(pool)), 1)
-    stems = [pool.stems[index] for index in _shuffled(pool, Draw(seed=seed, by_photo=True))]
+    photos = {_photo(stem) for stem in pool.stems if _ROBOFLOW_COPY in stem}
+    by_photo = sum(_photo(stem) in photos for stem in pool.stems) > len(photos)  # some have copies
+    stems = [pool.stems[index] for index in _shuffled(pool, Draw(seed=seed, by_photo=by_photo))]
     cuts = [cut for cut in range(1, len(pool)) if not _same_photo(stems[cut - 1], stems[cut])]
     if not cuts:
         raise InputError("--holdout needs at least two photos that are not in a test split.")
     cut = min(cuts, key=lambda cut: abs(cut - num_val))
     draws = {
-        "train": Draw(seed=seed, start=cut, by_photo=True),
-        "val": Draw(seed=seed, stop=cut, by_photo=True),
+        "train": Draw(seed=seed, start=cut, by_photo=by_photo),
+        "val": Draw(seed=seed, stop=cut, by_photo=by_photo),
     }
     return HoldoutPlan(pool, draws, [name, *(name for name in judging if name not in tests)])
 

@@ -70,6 +70,7 @@ class Index(Record):
 
     format: int = 1
     origin: Literal["published", "own", "generated"]
+    workspace: str | None = None  # where it was written. Release 0.1.0 did not say
     subset_of: str | None = None  # the parent's name, and then its caveat in brackets
     parent_digest: str | None = None  # of the parent's index, when the subset was drawn
     holdout: Holdout | None = None

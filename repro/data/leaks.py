@@ -5,6 +5,7 @@ from pathlib import Path
 
 from repro.data.dataset import Dataset, DataUsed
 from repro.data.split import Split
+from repro.data.watch import CONVERTED
 from repro.errors import InputError
 from repro.files import write_text
 
@@ -40,4 +41,4 @@ def scoring_caveats(folder: Path, used: DataUsed, scored: Dataset, split: Split)
 
 
 def _record(folder: Path, used: DataUsed) -> Path:
-    return folder / "converted" / f"trained-on-{used.fingerprint}.txt"
+    return folder / CONVERTED / f"trained-on-{used.fingerprint}.txt"

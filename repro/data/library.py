@@ -3,10 +3,11 @@
 from pathlib import Path
 from zipfile import is_zipfile
 
-from repro.data.dataset import Dataset, fetch_command
+from repro.data.advice import fetch_command
+from repro.data.dataset import Dataset
 from repro.data.index import Index, Packed, Source
 from repro.data.manifest import manifests
-from repro.data.watch import INDEX, stamp
+from repro.data.watch import INDEX, first_release_stamp, stamp
 from repro.errors import InputError, unknown
 from repro.files import NOT_DATA, atomic_folder, plain_name
 from repro.progress import notice
@@ -43,7 +44,15 @@ def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Datase
         dataset, parent = Dataset.read(folder), None
         if dataset.index.parent in dataset_names(home):
             parent = open_dataset(home, str(dataset.index.parent), (*subsets, name))
-        return dataset if _is_current(dataset, parent) else _refresh(folder, parent)
+        if _is_current(dataset, parent):
+            return dataset
+        try:
+            return _refresh(folder, parent)
+        except (InputError, OSError) as error:
+            if not _is_as_first_release_left_it(dataset):
+                raise
+            notice(f"Using {name} as repro 0.1.0 read it, since: {error}", "yellow")
+            return dataset.with_leaks()
     if name == SMOKE:
         return _generate_smoke(folder)
     if name in manifests():
@@ -60,6 +69,8 @@ def _is_current(dataset: Dataset, parent: Dataset | None) -> bool:
         return False
     if parent:
         return dataset.index.parent_digest == parent.digest
+    if any(dataset.source(name) != entry.source for name, entry in splits.items()):
+        return False
     # The splits of one source share a stamp, so it is taken once.
     for entry in {(entry.source.path, entry.stamp): entry for entry in splits.values()}.values():
         root, packed = dataset.folder / entry.source.path, entry.source.packed
@@ -68,6 +79,13 @@ def _is_current(dataset: Dataset, parent: Dataset | None) -> bool:
         if not root.exists() or stamp(root, entry.watched, entry.searched) != entry.stamp:
             return False
     return True
+
+
+def _is_as_first_release_left_it(dataset: Dataset) -> bool:
+    return all(
+        first_release_stamp(dataset.folder / entry.source.path, entry.watched) == entry.stamp
+        for entry in dataset.index.splits.values()
+    )
 
 
 def _refresh(folder: Path, parent: Dataset | None) -> Dataset:
@@ -84,8 +102,10 @@ def _refresh(folder: Path, parent: Dataset | None) -> Dataset:
         else:
             new = read_again(old)
     if new.index.fingerprints != old.index.fingerprints:
-        origin = f"{parent.name} has" if parent else "its source has"
-        notice(f"Made {new.name} again, since {origin} changed.", "yellow")
+        cause = f"{parent.name if parent else 'its source'} has changed"
+        if not old.index.workspace:
+            cause += ", or repro 0.1.0 read it otherwise"
+        notice(f"Made {new.name} again, since {cause}.", "yellow")
     return new
 
 

@@ -4,6 +4,9 @@ from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+
+from repro.data.advice import add_command
 from repro.data.archives import naming_the_zip, unpack_if_zip
 from repro.data.convert import Converted, convert
 from repro.data.dataset import Dataset
@@ -14,6 +17,7 @@ from repro.data.readers.base import ParsedSource
 from repro.data.readers.layouts import read_layout
 from repro.data.storage import fingerprint, save
 from repro.data.watch import Stamped
+from repro.errors import InputError
 from repro.progress import notice
 
 
@@ -54,13 +58,15 @@ def save_subset(folder: Path, parent: Dataset, draws: dict[str, Draw]) -> Datase
         parent_digest=parent.digest,
     )
     reserved = [parent.split(name) for name in parent.index.splits if is_for_judging(name)]
+    # Of a parent that is a subset itself, these stand for the splits that it did not draw from.
+    reserved.append(parent.split(used.train).select(np.array(parent.index.leaks, int)))
     return save(folder, index, splits, reserved)
 
 
 def read_again(dataset: Dataset) -> Dataset:
     """From its source as it is now, with the options that it was added with."""
     folder, index = dataset.folder, dataset.index
-    sources = {name: _unpack_if_changed(index.splits[name].source, folder) for name in index.splits}
+    sources = {name: _unpack_if_changed(dataset.source(name), folder) for name in index.splits}
     if gone := [name for name, source in sources.items() if not (folder / source.path).exists()]:
         return _follow_move(dataset, sources, gone)
     if index.origin != "own" or index.parent:
@@ -100,13 +106,14 @@ def _follow_move(dataset: Dataset, sources: dict[str, Source], gone: list[str]) 
         splits = convert(folder, sources, known_classes=index.classes)
         if all(fingerprint(splits[name].split) == index.fingerprints[name] for name in gone):
             return save(folder, index, splits)
-    advice = f"say where it is now: {dataset.add_command('PATH')}"
+    advice = f"say where it is now: {add_command(dataset, 'PATH')}"
     if index.parent:
         advice = f"add {index.parent} again, which it is a subset of"
     root = folder / index.splits[gone[0]].source.path
-    raise SourceGoneError(
-        f"{dataset.name} reads its images from {root}, which is gone. Put it back, or {advice}"
-    )
+    problem = f"{dataset.name} reads its images from {root}, which is gone"
+    if all(found.values()):
+        raise InputError(f"{problem}, and {found[gone[0]]} differs. Put it back, or {advice}")
+    raise SourceGoneError(f"{problem}. Put it back, or {advice}")
 
 
 def _same_path_nearby(dataset: Dataset, name: str) -> Path | None:

@@ -58,7 +58,7 @@ def _sources(home: Path) -> Iterator[tuple[str, Path, set[Path]]]:
     for name in dataset_names(home):
         with suppress(InputError):  # a damaged dataset must not stop commands that do not use it
             dataset = Dataset.read(dataset_folder(home, name))
-            for entry in dataset.index.splits.values():
-                root = dataset.folder / entry.source.path
+            for split, entry in dataset.index.splits.items():
+                root = dataset.folder / dataset.source(split).path
                 read = {Path(os.path.normpath(root / path)).resolve() for path in entry.watched}
                 yield name, root.resolve(), read

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from repro.data.dataset import Dataset, DataUsed
 from repro.data.library import SourceGoneError, dataset_folder, dataset_names, open_dataset
 from repro.errors import InputError
+from repro.progress import counted
 
 
 class DataState(NamedTuple):
@@ -39,7 +40,7 @@ class PresentData:
             return DataState(used)
         if (dataset := self._open(used.name)) is None:
             advice = f"see `repro data stats {used.name}`"
-            return DataState(used, f"{used.name} has changed, and cannot be read: {advice}")
+            return DataState(used, f"{used.name} may have changed, and cannot be read: {advice}")
         index = dataset.index
         if index.origin == "published" and not {used.train, used.val} <= index.splits.keys():
             return DataState(used)
@@ -49,7 +50,7 @@ class PresentData:
         with_leaks = Dataset(dataset.folder, index.model_copy(update={"leaks": []}))
         if _for_training(with_leaks, used.fingerprint):
             return DataState(
-                used, f"{len(index.leaks):,} of the training images are also in val or test"
+                used, f"it was trained on {counted(len(index.leaks), 'image')} also in val or test"
             )
         return DataState(
             used,

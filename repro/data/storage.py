@@ -1,7 +1,6 @@
 """Writing a dataset's folder, and clearing out of it what nothing uses."""
 
 import hashlib
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,17 +8,15 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from repro.data.archives import UNPACKED
 from repro.data.convert import Converted
 from repro.data.dataset import ARRAYS, LISTS, Dataset
-from repro.data.holdout import also_in, is_for_judging
 from repro.data.index import Index, SplitEntry
 from repro.data.leaks import remember_training_images
 from repro.data.split import Kind, Split
-from repro.data.watch import INDEX
+from repro.data.unpacked import remove_unused_copies, unpacked_copies
+from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError
 from repro.files import atomic_file, digest
-from repro.progress import notice
 from repro.schema import write_stored
 
 
@@ -28,11 +25,21 @@ def writing(folder: Path) -> Iterator[None]:
     """Be a dataset's only writer. However that ends, unused unpacked copies are then deleted."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
-        before = stored(folder)
+        before, old_copies = stored(folder), unpacked_copies(folder)
+        if (folder / INDEX).exists() and not (before or (folder / CONVERTED).is_dir()):
+            raise InputError(
+                f"{folder / INDEX} is not ours, and would be replaced. Choose another name for "
+                "the dataset."
+            )
         try:
             yield
         finally:
-            _remove_unused_copies(folder, before)
+            if copies := unpacked_copies(folder):
+                datasets = [stored(file.parent) for file in folder.parent.glob(f"*/{INDEX}")]
+                if all(datasets):  # what a damaged index uses is not known
+                    remove_unused_copies(
+                        folder, list(filter(None, datasets)), before, copies - old_copies
+                    )
             with suppress(OSError):  # unless a first attempt failed, it is not empty
                 folder.rmdir()
 
@@ -53,7 +60,7 @@ def save(
     about_classes = ("classes", "category_ids", "categories", "source_classes")
     index = index.model_copy(
         update={key: getattr(first, key) for key in about_classes}
-        | {"splits": index.splits | entries}
+        | {"splits": index.splits | entries, "workspace": str(folder.resolve().parents[1])}
     )
     dataset = Dataset(folder, index)
     for name, (split, *_) in converted.items():
@@ -61,10 +68,7 @@ def save(
             arrays = {key: getattr(split, key) for key in ARRAYS}
             arrays |= {key: np.array(getattr(split, key), str) for key in LISTS}
             np.savez(file, **arrays)
-    if index.train in index.splits:
-        judging = [dataset.split(name) for name in index.splits if is_for_judging(name)]
-        leaks = np.flatnonzero(also_in(dataset.split(index.train), [*judging, *reserved]))
-        dataset = Dataset(folder, index.model_copy(update={"leaks": leaks.tolist()}))
+    dataset = dataset.with_leaks(reserved)
     if old := stored(folder):
         remember_training_images(old)
     write_stored(folder / INDEX, dataset.index)
@@ -101,42 +105,9 @@ def _entry(name: str, converted: Converted) -> SplitEntry:
 def _remove_unused_splits(dataset: Dataset) -> None:
     splits = dataset.index.splits
     in_use = {dataset.labels_path(name) for name in splits}
-    for file in set(dataset.folder.glob(f"converted/*-{'[0-9a-f]' * 12}.npz")) - in_use:
+    for file in set(dataset.folder.glob(f"{CONVERTED}/*-{'[0-9a-f]' * 12}.npz")) - in_use:
         file.unlink()
     fingerprints = tuple(entry.fingerprint for entry in splits.values())
     for cache in dataset.cache_folder.glob("*.rgb"):
         if not cache.name.startswith(fingerprints):
             cache.unlink()
-
-
-def _remove_unused_copies(folder: Path, before: Dataset | None) -> None:
-    copies = list(folder.glob(f"{UNPACKED}/{'[0-9a-f]' * 12}/*"))
-    datasets = [stored(file.parent) for file in folder.parent.glob(f"*/{INDEX}")] if copies else []
-    if None in datasets:  # what a damaged index uses is not known
-        return
-    in_use = [
-        (dataset.folder / entry.source.path).resolve()
-        for dataset in datasets
-        if dataset and dataset.index.parent != folder.name  # its subsets will follow it
-        for entry in dataset.index.splits.values()
-    ]
-    old_sources = [entry.source for entry in before.index.splits.values()] if before else []
-    zip_is_gone = {
-        folder / source.path
-        for source in old_sources
-        if source.packed and not Path(source.packed.path).exists()
-    }
-    for copy in copies:
-        real = copy.resolve()
-        if any(path.is_relative_to(real) or path in real.parents[:2] for path in in_use):
-            continue
-        if copy in zip_is_gone:
-            kept = folder / f"{copy.name}-{copy.parent.name}"
-            shutil.move(copy, kept)
-            notice(f"Kept {kept}, since the zip that it came from is gone.", "yellow")
-        else:
-            shutil.rmtree(copy)
-        with suppress(OSError):  # it holds another copy
-            copy.parent.rmdir()
-    if copies and not any(folder.glob(f"{UNPACKED}/[!.]*")):
-        shutil.rmtree(folder / UNPACKED)

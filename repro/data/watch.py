@@ -11,6 +11,7 @@ from zlib import crc32
 from repro.files import digest, is_os_junk
 
 INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
+CONVERTED = "converted"  # the folder beside it, with the splits' arrays
 _size_and_times = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
@@ -54,6 +55,19 @@ def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
     for name in searched:
         watch.folder(Path(os.path.normpath(root / name)))
     return watch.relative_to(root).stamp
+
+
+def first_release_stamp(root: Path, watched: list[str]) -> str:
+    """As in an index that release 0.1.0 wrote."""
+    listings = []
+    for name in watched:
+        path = Path(os.path.normpath(root / name))
+        if path.is_dir():
+            files = [(entry.name, entry.stat()) for entry in _entries(path) if entry.is_file()]
+        else:
+            files = [(name, path.stat())] if path.exists() else []
+        listings.append(sorted((file, *_size_and_times(status)) for file, status in files))
+    return digest(listings)
 
 
 def _contents_stamp(path: Path) -> str:

@@ -124,6 +124,9 @@ def _lost_on_resume(run: Arguments, other: Arguments) -> set[str]:
     if not run.resumed:
         return set()
     lost = {"model", "pretrained"} if run.release == YOLOV5 else {"model"}
+    resolved, given = (_plain(side.values.get("data")) for side in (run, other))
+    if resolved and resolved.endswith(f"/{given}"):  # a resume logs where `data` was found
+        lost.add("data")
     chosen = run.release == LATEST and not run.number("warmup_bias_lr")
     if chosen and other.values.get("optimizer") == "auto":  # it has what `auto` came to
         lost |= {"optimizer", "lr0", "warmup_bias_lr"}

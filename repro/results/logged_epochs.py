@@ -161,6 +161,8 @@ def _shift(path: Path, lines: list[_Line]) -> int:
     known = {-5: 0, 5: 0} if "time" in header else {1: 1, 5: 0, 6: 1}
     if "lr/pg0" in header and known.get(extra) in possible:
         return known[extra]
+    if extra < 0 and len(lines) == 1 and 0 in possible:  # one line, cut after its metrics
+        return 0
     if len(possible) == 1:
         return possible[0]
     raise InputError(

@@ -4,8 +4,10 @@ import json
 from zipfile import ZipFile
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from repro.data import custom
 from repro.results.store import Store
 from repro.runner import train_run
 from tests.data.sources import hinted, write_carpk, write_yolo
@@ -85,7 +87,8 @@ def test_deep_images_are_announced_when_added(home, repro):
     assert "Found 1 image of over 8 bits" in repro("data", "add", "mine", "--from", source).err
 
 
-def test_a_voc_sources_classes_have_one_order_for_results(home, repro):
+@pytest.mark.parametrize("classes", [None, ["zebra", "ant"]])
+def test_a_voc_sources_classes_have_one_order_for_results(classes, home, repro):
     for stem, name in {"a": "zebra", "b": "ant"}.items():
         write_image(home / f"voc/{stem}.png", seed=len(name))
         box = "<bndbox><xmin>4</xmin><ymin>3</ymin><xmax>20</xmax><ymax>15</ymax></bndbox>"
@@ -93,7 +96,10 @@ def test_a_voc_sources_classes_have_one_order_for_results(home, repro):
             home / f"voc/{stem}.xml",
             f"<annotation><object><name>{name}</name>{box}</object></annotation>",
         )
-        write(home / f"found/{stem}.txt", f"{int(name == 'zebra')} 0.3 0.3 0.4 0.4 0.9")
-    repro("data", "add", "mine", "--from", "voc")
+        write(
+            home / f"found/{stem}.txt",
+            f"{(classes or ['ant', 'zebra']).index(name)} 0.3 0.3 0.4 0.4 0.9",
+        )
+    custom.add(home, "mine", home / "voc", classes=classes)
     scores = json.loads(repro("score", "found", "--dataset", "mine", "--json").out)
     assert round(scores["coco"]["ap50"]) == 100

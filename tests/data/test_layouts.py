@@ -181,12 +181,10 @@ REFUSALS = [
         VAL | {"annotations/train.json": without(coco("a.jpg"), "annotations")},
         "train.json, annotations: this key is required",
     ),
-    ("train/a.jpg train/a.xml val/b.jpg", {}, "no label files for the val images"),
-    ("train/a.jpg val/b.jpg val/b.txt", {"obj.names": LINES}, "no label files for the train"),
     (
-        "train/images/a.jpg val/images/b.jpg",
-        {"train/annotations/a.txt": VISDRONE_ROWS},
-        "no label files for the val images",
+        "train/images/a.jpg train/labels/a.txt v2/train/images/b.jpg v2/train/labels/b.txt",
+        {"v2/data.yaml": f"train: ../train/images\n{NAMES}"},
+        "both are there",
     ),
     (
         "JPEGImages/a.jpg JPEGImages/b.jpg Annotations/a.xml",
@@ -201,6 +199,45 @@ REFUSALS = [
 def test_a_source_that_is_nearly_right_is_told_what_it_lacks(paths, files, message, home):
     with pytest.raises(InputError, match=message):
         detect_layout(write_source(home / "source", paths, files))
+
+
+@pytest.mark.parametrize(
+    ("paths", "files", "skipped"),
+    [
+        ("train/a.jpg train/a.xml val/b.jpg", {}, "val"),
+        ("train/a.jpg val/b.jpg val/b.txt", {"obj.names": LINES}, "train"),
+        ("train/images/a.jpg val/images/b.jpg", {"train/annotations/a.txt": VISDRONE_ROWS}, "val"),
+    ],
+)
+def test_a_folder_for_train_or_val_with_no_labels_is_named(paths, files, skipped, home):
+    _, parsed = detect_layout(write_source(home / "source", paths, files))
+    assert set(parsed.splits) == {"train", "val"} - {skipped}
+    assert any(f"the {skipped} images, which have no labels" in note for note in parsed.notes)
+
+
+COCO = {"annotations/train.json": coco("a.jpg"), "annotations/val.json": coco("b.jpg")}
+
+
+@pytest.mark.parametrize(
+    ("paths", "files"),
+    [
+        ("a.jpg b.jpg", COCO | {"test_results.json": {"images": 4, "map50": 0.5}}),
+        ("a.jpg b.jpg", COCO | {"runs/test/config.json": {"data": {"images": "test/"}}}),
+        ("a.jpg b.jpg", COCO | {"annotations/test_predictions.json": []}),
+        ("a.jpg b.jpg", COCO | {"config.yaml": "nc: 2\ntrain:\n  epochs: 3"}),
+        (
+            "a.jpg b.jpg",
+            {"train.json": coco("a.jpg", score=0.9), "val.json": coco("b.jpg", score=0.9)},
+        ),
+        (SPLIT_LAST, {"obj.names": LINES, "train.txt": "images/train/a.jpg"}),
+    ],
+)
+def test_what_else_a_project_holds_costs_no_split(paths, files, home):
+    _, parsed = detect_layout(write_source(home / "source", paths, files))
+    assert {split: len(samples) for split, samples in parsed.splits.items()} == {
+        "train": 1,
+        "val": 1,
+    }
 
 
 @pytest.mark.parametrize("paths", ["{0}/images/a.jpg {0}/Annotations/a.xml", "{0}/a.jpg {0}/a.txt"])

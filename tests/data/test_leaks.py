@@ -46,6 +46,8 @@ def test_a_subset_does_not_train_on_its_parents_test_images(home):
     custom.add(home, "all", write_yolo(home / "source", train=range(4), val=[9], test=[0, 1]))
     subset = custom.subset(home, "few", "all", {"train": 4, "val": 1})
     assert stems(subset.training_splits()[0]) == {2, 3}
+    subset = custom.subset(home, "fewer", "few", {"train": 4, "val": 1})
+    assert stems(subset.training_splits()[0]) == {2, 3}
 
 
 @settings(max_examples=30)

@@ -8,7 +8,9 @@ import pytest
 
 from repro.data import convert, custom
 from repro.data.library import open_dataset
+from repro.data.staleness import PresentData
 from repro.errors import InputError
+from tests.data.exports import coco, write_source
 from tests.data.sources import add_image, hinted, write_yolo
 from tests.support import write, write_visdrone, zipped
 
@@ -91,6 +93,39 @@ def test_a_copied_workspace_keeps_its_subsets(tmp_path):
     subset = open_dataset(there, "few")
     assert subset.for_training() == before
     assert subset.split("train").path(0).is_relative_to(there)
+
+
+@pytest.mark.parametrize(
+    ("carry", "workspace"), [(shutil.copytree, "."), (shutil.move, "."), (shutil.move, "work")]
+)
+def test_an_edit_in_a_copied_or_moved_project_makes_its_runs_stale(carry, workspace, tmp_path):
+    source = write_yolo(tmp_path / "here/data", train=range(2), val=[9])
+    used = custom.add(tmp_path / "here" / workspace, "mine", source).for_training()
+    there = carry(tmp_path / "here", tmp_path / "there")
+    write(there / "data/labels/val/9.txt", "1 0.5 0.5 0.1 0.1")
+    assert PresentData(there / workspace).compare(used).stale
+
+
+def test_a_coco_source_may_hold_the_workspace(home):
+    files = {"annotations/train.json": coco("a.jpg"), "annotations/val.json": coco("b.jpg")}
+    used = custom.add(home, "mine", write_source(home, "a.jpg b.jpg", files)).for_training()
+    assert open_dataset(home, "mine").for_training() == used
+
+
+def test_a_users_own_dataset_json_is_not_replaced(home):
+    source = write_source(home / "datasets/cars", "a.jpg", {"dataset.json": coco("a.jpg")})
+    labels = (source / "dataset.json").read_text()
+    with pytest.raises(InputError, match="is not ours"):
+        custom.add(home, "cars", source)
+    assert (source / "dataset.json").read_text() == labels
+
+
+def test_the_holdout_hint_works_after_the_zip_is_deleted(home, repro):
+    archive = zipped(write_yolo(home / "source", train=range(10)), home / "data.zip")
+    custom.add(home, "mine", archive)
+    archive.unlink()
+    repro(*hinted(repro("run", "table6", "--dataset", "mine", status=2).err))
+    assert open_dataset(home, "mine").training_splits()[1].path(0).exists()
 
 
 def test_the_advice_for_a_moved_source_gives_back_the_same_data(home, repro):

@@ -8,16 +8,22 @@ import signal
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
+from repro.data.dataset import Dataset
+from repro.data.library import open_dataset
+from repro.data.staleness import PresentData
 from repro.results.history import read_history
 from repro.results.store import Store
 from repro.workspace import BUNDLED
+from tests.data.exports import coco, write_source
+from tests.data.sources import add_image, hinted, write_yolo
 from tests.results.logs import write_log
 from tests.runner.processes import finish, outcomes, start, wait_for
-from tests.support import write
+from tests.support import write, zipped
 
 FIRST_RELEASE = "1740867"
 RECIPE = """\
@@ -50,8 +56,8 @@ IMAGES = "datasets/smoke/scenes/val/images"
 
 
 @pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    """Its workspace, and what it said there."""
+def start_old(tmp_path_factory):
+    """Starts one of its commands in a workspace."""
     scratch = tmp_path_factory.mktemp("first-release")
     archive = shutil.which("git") and subprocess.run(
         ["git", "archive", FIRST_RELEASE], cwd=BUNDLED, capture_output=True
@@ -60,12 +66,8 @@ def first_release(tmp_path_factory):
         pytest.skip(f"needs a clone that has commit {FIRST_RELEASE}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as source:
         source.extractall(scratch / "source", filter="data")
-    home = scratch / "project"
-    write(home / "idea.yaml", RECIPE)
-    write(home / "mine.py", PLUGIN)
-    write_log(home / "log")
 
-    def old_repro(*arguments):
+    def start_in(home, *arguments):
         paths = {"PYTHONPATH": str(scratch / "source"), "REPRO_HOME": str(home)}
         return subprocess.Popen(
             [sys.executable, "-m", "repro", *map(str, arguments)],
@@ -76,7 +78,19 @@ def first_release(tmp_path_factory):
             text=True,
         )
 
-    assert "selftest" not in old_repro("--help").communicate()[0], "this is today's code"
+    assert "selftest" not in start_in(scratch, "--help").communicate()[0], "this is today's code"
+    return start_in
+
+
+@pytest.fixture(scope="module")
+def first_release(start_old, tmp_path_factory):
+    """Its workspace, and what it said there."""
+    scratch = tmp_path_factory.mktemp("first-workspace")
+    home = scratch / "project"
+    write(home / "idea.yaml", RECIPE)
+    write(home / "mine.py", PLUGIN)
+    write_log(home / "log")
+    old_repro = partial(start_old, home)
     finish(old_repro("data", "subset", "few", "--from", "smoke", "--train", 32, "--val", 8))
     finish(old_repro("import", "log"))
     for command in FINISHED:
@@ -133,3 +147,64 @@ def test_its_workspace_reports_the_same_trains_nothing_again_predicts_and_resume
     assert "Resuming mine after epoch" in finish(start(home, *INTERRUPTED))
     assert [folder.state() for folder in Store(home)] == ["done"] * 5
     assert outcomes(home) == first_release.resumed
+
+
+def add_then(start_old, home, name, *options):
+    """What a run of the first release would have recorded of a dataset that it added."""
+    finish(start_old(home, "data", "add", name, "--from", *options))
+    return Dataset.read(home / "datasets" / name).for_training()
+
+
+def test_its_datasets_keep_their_runs_unless_they_leaked(start_old, home, repro):
+    photos = write_yolo(home / "photos", train=[])
+    for number in range(10):
+        add_image(photos, "train", f"photo{number}_jpg.rf.{number:032x}", number)
+    held_out = add_then(start_old, home, "held", photos, "--holdout", 0.3)
+    leaky = add_then(start_old, home, "leaky", write_yolo(home / "leaky", train=[0, 1], val=[1]))
+    present = PresentData(home)
+    assert present.compare(held_out).stale is None
+    assert present.compare(leaky).stale == "it was trained on 1 image also in val or test"
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_its_grouping_category_stays_a_class(moved, start_old, home, repro):
+    names = [("vehicles", "none"), ("car", "vehicles"), ("bus", "vehicles")]
+    categories = [
+        {"id": number, "name": name, "supercategory": parent}
+        for number, (name, parent) in enumerate(names)
+    ]
+    files = {
+        f"{split}.json": coco(f"{split}.jpg", categories=categories) for split in ("train", "val")
+    }
+    source = write_source(home / "source", "train.jpg val.jpg", files)
+    used = add_then(start_old, home, "mine", source)
+    if moved:
+        source = source.rename(home / "elsewhere")
+        advice = hinted(repro("data", "stats", "mine", status=2).err)
+        repro(*(source if word == "PATH" else word for word in advice))
+    assert open_dataset(home, "mine").for_training() == used
+    assert used.classes == ["vehicles", "car", "bus"]
+
+
+def test_a_source_that_is_now_refused_opens_as_it_was_until_it_changes(start_old, home, repro):
+    source = write_yolo(home / "source", train=[0, 1, 2], val=[2], test=[9])
+    cut = source / "images/test/9.png"
+    cut.write_bytes(cut.read_bytes()[:-500])
+    add_then(start_old, home, "mine", source)
+    assert "9.png is damaged or cut short" in repro("data", "stats", "mine").err
+    assert open_dataset(home, "mine").for_training().train_images == 2
+    write(source / "labels/val/2.txt", "")
+    repro("data", "stats", "mine", status=2)
+
+
+def test_an_unpacked_copy_whose_zip_is_gone_survives_the_upgrade(start_old, home):
+    for version in (1, 2, 3):
+        source = write_yolo(home / f"v{version}", train=[version], val=[9])
+        archive = zipped(source, home / f"v{version}.zip")
+        add_then(start_old, home, "all", archive)
+        if version == 1:
+            finish(start_old(home, "data", "subset", "few", "--from", "all"))
+        archive.unlink()
+    assert open_dataset(home, "few").split("train").stems == ["3"]
+    images = (home / "datasets/all").rglob("train/*.png")
+    assert sorted(image.stem for image in images) == ["1", "2", "3"]

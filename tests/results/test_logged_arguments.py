@@ -22,6 +22,12 @@ RESUMED = {"model": "runs/mine/weights/last.pt", "resume": "runs/mine/weights/la
         ({"device": 0, "name": "a", "workers": 8}, {"device": 1, "name": "b", "workers": 2}, []),
         ({"device": 0}, {"device": [0, 1]}, ["devices 2 against 1"]),
         ({"time": 2, "epochs": 100}, {"time": 2, "epochs": 87}, []),
+        ({"data": "d.yaml"}, {"data": "/cfg/d.yaml"} | RESUMED, []),
+        (
+            {"data": "a/d.yaml"},
+            {"data": "/b/d.yaml"} | RESUMED,
+            ["data /b/d.yaml against a/d.yaml"],
+        ),
         # Arguments that only one of them has
         ({"label_smoothing": 0.0}, {"cutmix": 0.0, "copy_paste_mode": "flip"}, []),
         ({}, {"cutmix": 0.5}, ["cutmix 0.5 against not recorded"]),

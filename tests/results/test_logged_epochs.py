@@ -86,6 +86,13 @@ def test_a_line_with_two_readings_is_refused_until_it_has_a_header(home, repro):
     assert imported(repro, folder)[0]["ap50"] == 40
 
 
+def test_a_last_line_that_was_cut_after_its_metrics_is_read(home, repro):
+    metrics = "metrics/precision(B),metrics/recall(B),metrics/mAP50(B),metrics/mAP50-95(B)"
+    header = f"epoch,box,cls,dfl,{metrics},val/box,val/cls,val/dfl\n"
+    log = "1,0.9,0.8,0.7,0.6,0.5,0.2,0.1,1,1,1\n2,0.9,0.8,0.7,0.6,0.5,0.4,0.3,1"
+    assert imported(repro, stock_run(home / "run", log, header))[0]["ap50"] == 40
+
+
 def test_a_line_that_was_cut_inside_a_metric_is_refused(home, repro):
     log = f"epoch,{COLUMNS}1,{FIRST}\n2,1.4,1.1,1.2,0.7,0.6,0.4,0.2"
     assert "line 3" in repro("import", stock_run(home / "run", log, header=""), status=2).err

@@ -9,7 +9,7 @@ from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic n
 from repro.data.readers.base import ParsedSource, is_test
 from repro.data.readers.tree import Tree, split_pattern
 from repro.data.rows import MAX_COORDINATE
-from repro.data.watch import INDEX
+from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError
 from repro.schema import read_json
 
@@ -78,7 +78,8 @@ def split_files(parsed: ParsedSource, tree: Tree) -> list[Path]:
         return [tree.root] if tree.root.suffix.lower() == ".json" else []
     labels, scores, others = [], {}, {}
     for file in (file for folder in tree.folders for file in tree.files(folder, [".json"])):
-        if file.name.startswith(_OTHER_TASKS):
+        is_our_index = file.name == INDEX and file.with_name(CONVERTED).is_dir()
+        if is_our_index or file.name.startswith(_OTHER_TASKS):
             continue
         content = file.read_bytes()
         if not _has_annotations(content):
@@ -90,22 +91,23 @@ def split_files(parsed: ParsedSource, tree: Tree) -> list[Path]:
 
     # Labels can have scores too: flags of 0 and 1, as VisDrone's, or those of pseudo-labels.
     taken = set(map(tree.split_of, labels))
+    in_train = {split_pattern(file) for file in scores if tree.split_of(file) == "train"}
     for file, found in scores.items():
         parsed.watch.files(file)
         split = tree.split_of(file)
         is_needed = split not in taken and (split or not taken)
-        if is_needed and (split == "train" or found <= {0, 1}):
+        if is_needed and (split_pattern(file) in in_train or found <= {0, 1}):
             labels.append(file)
         else:
             parsed.notes.append(f"Skipped {file}: its annotations have scores, as results do.")
     if not labels:
-        parsed.notes += _near_miss([file for file in others if file.name != INDEX], tree)
+        parsed.notes += _near_miss(list(others), tree)
         return []
 
     # An empty, cut or unlabelled file is returned too, to be read or refused by its name.
     taken = set(map(tree.split_of, labels))
     patterns, folders = set(map(split_pattern, labels)), {file.parent for file in labels}
-    for file, lists_images in others.items():
+    for file, mentions_images in others.items():
         split = tree.split_of(file)
         if split is None or split in taken:
             continue
@@ -114,7 +116,7 @@ def split_files(parsed: ParsedSource, tree: Tree) -> list[Path]:
             parsed.watch.files(file)
         if (
             split_pattern(file) in patterns
-            or (lists_images and (is_beside or is_test(split)))
+            or (mentions_images and (is_beside or is_test(split)) and _lists_images(file))
             or (is_beside and _is_empty_or_cut(file))
         ):
             labels.append(file)
@@ -135,9 +137,17 @@ def _scores(file: Path) -> set[float]:
         return set()
 
 
-def _is_empty_or_cut(file: Path) -> bool:
+def _lists_images(file: Path) -> bool:
     try:
-        return not read_json(file, TypeAdapter(Any))
+        return bool(read_json(file, TypeAdapter(_ImageInfo)))
+    except InputError:
+        return False
+
+
+def _is_empty_or_cut(file: Path) -> bool:
+    """An empty list is neither: it is the results of a detector that found nothing."""
+    try:
+        return read_json(file, TypeAdapter(Any)) in ({}, None)
     except InputError:
         return True
 

@@ -14,6 +14,7 @@ from repro.data.readers.base import (
 from repro.data.readers.coco_files import Document, Image
 from repro.data.readers.tree import Tree, split_in
 from repro.errors import InputError, first_few
+from repro.files import NOT_DATA
 
 
 class ImageFinder:
@@ -57,7 +58,10 @@ class ImageFinder:
 
         *_, second, best = sorted(folders, key=fit)
         if fit(second) == fit(best):
-            raise InputError(f"{file}: the image '{stated}' is in each of {first_few(folders)}.")
+            raise InputError(
+                f"{file}: the image '{stated}' is in each of {first_few(folders)}. Put an empty "
+                f"file named {NOT_DATA} in any folder that is not part of the dataset."
+            )
         return best
 
 

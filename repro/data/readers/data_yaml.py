@@ -62,6 +62,11 @@ def find_candidates(tree: Tree) -> list[Path]:
     return []
 
 
+def names_classes(tree: Tree) -> bool:
+    """Whether it has a YAML with `names`. One without may be any project's settings."""
+    return any(map(_has_names, find_candidates(tree)))
+
+
 def find(tree: Tree) -> Path | None:
     """The source's one dataset YAML file, if it has one."""
     files = find_candidates(tree)
@@ -94,6 +99,11 @@ def images_by_split(
     for split, entries in config.entries.items():
         for entry in entries:
             location, places = anchor.locate(entry), anchor.places(entry)
+            if len({place.resolve() for place in places if exists(place)}) > 1:
+                raise InputError(
+                    f"{file}: {entry} is {places[0]} to ultralytics, but {places[1]} in an export "
+                    f"from Roboflow, and both are there. Write the whole path for `{split}`."
+                )
             if exists(location) and location.is_dir():
                 if not (found := parsed.read_images(location)):
                     parsed.notes.append(f"{file}: there are no images in {location}.")

@@ -19,7 +19,7 @@ class _Reader(NamedTuple):
 
 _READERS = {
     "yolo": _Reader(
-        yolo.read, "a data.yaml, or labels/*.txt beside images/", data_yaml.find_candidates
+        yolo.read, "a data.yaml, or labels/*.txt beside images/", data_yaml.names_classes
     ),
     "coco": _Reader(coco.read, "a JSON file with `images`, `annotations` and `categories`"),
     "voc": _Reader(voc.read, "XML files in Annotations/ beside JPEGImages/, or beside the images"),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from repro.data.readers.base import ParsedSource, file_names, walk_folders
+from repro.data.readers.base import ParsedSource, file_names, is_test, walk_folders
 from repro.data.watch import Watch
 
 SPLIT_NAMES = {
@@ -97,4 +97,8 @@ class Tree:
                 split = self.split_of(folder)
                 is_new = split not in (*parsed.splits, "trainval") and folder not in image_folders
                 if split and is_new and split_pattern(folder) in image_patterns:
-                    parsed.add_unlabelled(split, parsed.read_images(folder))
+                    images = parsed.read_images(folder)
+                    if is_test(split):
+                        parsed.add_unlabelled(split, images)
+                    else:
+                        parsed.note_skipped(images, f"the {split} images, which have no labels")

@@ -47,7 +47,7 @@ def labelled_folders(tree: Tree) -> list[Path]:
 def images_by_split(
     parsed: ParsedSource, tree: Tree, folders: list[Path]
 ) -> list[tuple[str, list[Path]]]:
-    """By Darknet's lists such as `train.txt` above the folders, or else by the folders' names."""
+    """By Darknet's lists such as `train.txt` above the folders, and otherwise by their names."""
     above = dict.fromkeys(parent for top in folders for parent in lineage(top, tree.root)[1:])
     listings = [
         (SPLIT_NAMES[file.stem.lower()], file)
@@ -56,9 +56,17 @@ def images_by_split(
         if file.stem.lower() in SPLIT_NAMES
     ]
     parsed.watch.files(*(folder / name for folder in above for name in _USUAL_LISTS))
-    if listings:
-        return [(split, listed_images(parsed, file, [tree.root])) for split, file in listings]
-    return [(tree.split_of(top) or "all", parsed.read_images(top)) for top in folders]
+    splits = [(split, listed_images(parsed, file, [tree.root])) for split, file in listings]
+    listed = {split for split, _ in splits}
+    in_lists = {image for _, images in splits for image in images}
+    if listings and not in_lists:  # they were emptied, which is reported
+        return splits
+    for top in folders:
+        if (split := tree.split_of(top)) not in listed and (split or not listed):
+            images = parsed.read_images(top)
+            if in_lists.isdisjoint(images):
+                splits.append((split or "all", images))
+    return splits
 
 
 def lineage(folder: Path, root: Path) -> list[Path]:
