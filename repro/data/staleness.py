@@ -47,8 +47,8 @@ class PresentData:
         if present := _for_training(dataset, used.fingerprint):
             data = used.model_copy(update={"leaks": present.leaks})
             return DataState(data, dataset=dataset)
-        with_leaks = Dataset(dataset.folder, index.model_copy(update={"leaks": []}))
-        if _for_training(with_leaks, used.fingerprint):
+        leaks_kept = Dataset(dataset.folder, index.model_copy(update={"leaks": []}))
+        if _for_training(leaks_kept, used.fingerprint):
             return DataState(
                 used, f"it was trained on {counted(len(index.leaks), 'image')} also in val or test"
             )
