@@ -40,6 +40,5 @@ splits:
         - url: https://drive.google.com/uc?id=1PFdW_VFSCfZ_sTSZAGjQdifF_Xd5mf0V
           bytes: 311045829
           sha256: 78b0c5078a14ee43d0b803a354e76016d7260d1704cfd1c2dc821858d839e261
-  test-challenge:  # no archive, since we know of no published sha256 to check it against
+  test-challenge:  # no labels; no archive, since we know of no published sha256 to check it against
     images: 1580
-    labelled: false

@@ -4,7 +4,7 @@ import gc
 
 
 def main() -> None:
-    # Imports make no garbage, and looking through them for it is a quarter of a short command.
+    # Imports make no garbage, and a short command would spend time looking for it.
     gc.disable()
     from repro.cli import app
 

@@ -1,5 +1,6 @@
 """The errors that a user is meant to read."""
 
+import errno
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -34,6 +35,10 @@ def require_extra(extra: str, *modules: str, then: str = "") -> None:
         raise InputError(
             f"this needs {' and '.join(missing)}. Run: pip install {' '.join(wanted)}{then}"
         )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

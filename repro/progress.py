@@ -1,6 +1,7 @@
 """Notices and progress bars. They go to standard error, which leaves standard output to results."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 from rich.console import Console
@@ -27,6 +28,12 @@ def notice(text: str, style: str | None = None) -> None:
     # The parent process may have drawn a progress bar on this line.
     stderr_console.control(_CLEAR_LINE)
     stderr_console.print(text, style=style, soft_wrap=True)
+
+
+@cache
+def notice_once(text: str) -> None:
+    """A warning that would otherwise be given at every look at the same file."""
+    notice(text, "yellow")
 
 
 def counted(number: int, noun: str) -> str:

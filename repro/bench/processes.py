@@ -14,7 +14,7 @@ from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
 from repro.bench.timing import ProcessResult, Timing, median_seconds, run_module
 from repro.data.images import cpu_count
-from repro.data.watch import INDEX
+from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError
 from repro.models.yolo import YOLOv8
 from repro.progress import counted
@@ -139,7 +139,7 @@ def _our_training(
     dataset, home = config.dataset, config.scratch / f"{network}-{runs}"
     shutil.rmtree(home, ignore_errors=True)
     folder = home / "datasets" / dataset.name
-    shutil.copytree(dataset.folder / "converted", folder / "converted")
+    shutil.copytree(dataset.folder / CONVERTED, folder / CONVERTED)
     splits = {}
     for name, entry in dataset.index.splits.items():
         # The images stay in the original workspace.

@@ -12,7 +12,7 @@ from repro.data.dataset import Dataset
 from repro.data.leaks import scoring_caveats
 from repro.data.library import dataset_folder, open_dataset
 from repro.data.source_guard import outside_sources
-from repro.data.split import Kind, Split
+from repro.data.split import Kind, Split, is_test
 from repro.errors import InputError
 from repro.progress import counted, notice
 from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
@@ -110,7 +110,7 @@ def score(
         _require_labels(data, gt, predictions)
         used = trained.trained_on(folder)
         caveats = [*scoring_caveats(dataset_folder(home, used.name), used, data, gt)]
-        epoch = shown_checkpoint(checkpoint, gt.name if gt.name == used.val else "val")
+        epoch = shown_checkpoint(checkpoint, gt.name == used.val and is_test(gt.name))
         if epoch == "last" and not checkpoint:
             notice(f"Scoring the last epoch, since {gt.name} chose the best.")
         detections = trained.predictions(folder, epoch, gt, options.one_device(device), sliced)

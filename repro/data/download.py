@@ -1,6 +1,5 @@
 """Downloading an archive: mirror by mirror, and checked."""
 
-import errno
 import hashlib
 import zipfile
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from filelock import FileLock
 
 from repro.data.manifest import Archive, Mirror
 from repro.data.transfer import MirrorError, parts_of, transfer
-from repro.errors import WorkError
+from repro.errors import WorkError, is_disk_full
 from repro.files import digest, require_space
 
 
@@ -66,7 +65,7 @@ def _get(
         try:
             transfer(url, draft, size, target.name)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_disk_full(error):
                 raise
             raise WorkError(
                 f"the disk filled up while downloading {target}. Make room, and repeat the "

@@ -13,7 +13,7 @@ from repro.arrays import offsets_from_ids
 from repro.boxes import xyxy_to_xywh
 from repro.data.dataset import Dataset
 from repro.data.index import Index
-from repro.data.split import Kind, Split
+from repro.data.split import Kind, Split, is_test
 from repro.files import atomic_folder, digest, require_space
 from repro.progress import counted, notice, track
 
@@ -106,7 +106,7 @@ def _splits_by_key(index: Index) -> dict[str, str | None]:
     train = "all" if labelled == ["all"] else index.train
     roles = {"train": train, "val": index.val}
     splits = {key: name if name in labelled else None for key, name in roles.items()}
-    tests = [name for name in labelled if name.startswith("test") and name != index.val]
+    tests = [name for name in labelled if is_test(name) and name != index.val]
     if tests:
         splits["test"] = min(tests)
     for name in index.splits:

@@ -7,7 +7,7 @@ import numpy as np
 
 from repro.arrays import Array
 from repro.data.index import Draw, Holdout
-from repro.data.split import Split
+from repro.data.split import Split, is_test
 from repro.errors import InputError
 from repro.files import digest
 
@@ -22,7 +22,7 @@ class HoldoutPlan(NamedTuple):
 
 
 def is_for_judging(split: str) -> bool:
-    return split == "val" or split.startswith("test")
+    return split == "val" or is_test(split)
 
 
 def also_in(split: Split, others: Iterable[Split]) -> Array:
@@ -37,12 +37,12 @@ def drawn(split: Split, draw: Draw) -> Split:
 
 def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
     """Divide the training images into train and val. No image of a test split is drawn."""
-    name = next((name for name in TRAINING_SPLITS if name in splits), None)
-    if name is None:
+    pool_name = next((name for name in TRAINING_SPLITS if name in splits), None)
+    if pool_name is None:
         raise InputError(
             f"--holdout divides training images, and the source has only: {', '.join(splits)}."
         )
-    pool = splits[name]
+    pool = splits[pool_name]
     judging = {name: split for name, split in splits.items() if is_for_judging(name)}
     if "val" in judging and not also_in(pool, judging.values()).all():
         raise InputError("the source has a val split already. Leave out --holdout.")
@@ -57,7 +57,8 @@ def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
     seed, num_val = holdout.seed, max(round(holdout.fraction * len(pool)), 1)
     photos = {_photo(stem) for stem in pool.stems if _ROBOFLOW_COPY in stem}
     by_photo = sum(_photo(stem) in photos for stem in pool.stems) > len(photos)  # some have copies
-    stems = [pool.stems[index] for index in _shuffled(pool, Draw(seed=seed, by_photo=by_photo))]
+    order = _shuffled(pool, Draw(seed=seed, by_photo=by_photo))
+    stems = [pool.stems[index] for index in order]
     cuts = [cut for cut in range(1, len(pool)) if not _same_photo(stems[cut - 1], stems[cut])]
     if not cuts:
         raise InputError("--holdout needs at least two photos that are not in a test split.")
@@ -66,7 +67,7 @@ def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
         "train": Draw(seed=seed, start=cut, by_photo=by_photo),
         "val": Draw(seed=seed, stop=cut, by_photo=by_photo),
     }
-    return HoldoutPlan(pool, draws, [name, *(name for name in judging if name not in tests)])
+    return HoldoutPlan(pool, draws, [pool_name, *(name for name in judging if name not in tests)])
 
 
 def _shuffled(split: Split, draw: Draw) -> Array:
@@ -80,4 +81,5 @@ def _photo(stem: str) -> str:
 
 
 def _same_photo(stem: str, other: str) -> bool:
-    return _ROBOFLOW_COPY in stem + other and _photo(stem) == _photo(other)
+    is_copy = _ROBOFLOW_COPY in stem or _ROBOFLOW_COPY in other
+    return is_copy and _photo(stem) == _photo(other)

@@ -82,7 +82,7 @@ def _is_current(dataset: Dataset, parent: Dataset | None) -> bool:
 
 
 def _is_as_first_release_left_it(dataset: Dataset) -> bool:
-    return all(
+    return not dataset.index.workspace and all(
         first_release_stamp(dataset.folder / entry.source.path, entry.watched) == entry.stamp
         for entry in dataset.index.splits.values()
     )

@@ -28,7 +28,6 @@ class PublishedSplit(Strict):
 
     images: int
     objects: int | None = None
-    labelled: bool = True  # false if its authors withhold the labels
     archive: Archive | None = None
 
 

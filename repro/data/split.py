@@ -13,6 +13,11 @@ from repro.boxes import xywh_to_xyxy
 from repro.errors import InputError
 
 
+def is_test(split: str | None) -> bool:
+    """By its name, such as test or test-dev."""
+    return split is not None and split.startswith("test")
+
+
 class Kind(IntEnum):
     """What a labelled box is."""
 

@@ -9,6 +9,10 @@ from repro.errors import InputError
 from repro.progress import counted
 
 
+def stale_caveat(cause: str) -> str:
+    return f"stale data: {cause}"
+
+
 class DataState(NamedTuple):
     data: DataUsed  # with today's count of leaks, which a run may not have recorded
     stale: str | None = None  # how the dataset differs now
@@ -16,12 +20,12 @@ class DataState(NamedTuple):
 
     @property
     def caveat(self) -> str | None:
-        stale = self.stale and f"stale data: {self.stale}"
+        stale = self.stale and stale_caveat(self.stale)
         return "; ".join(filter(None, (stale, self.data.caveat, self.data.leaks))) or None
 
 
 class PresentData:
-    """A workspace's datasets as they are now. Each source is looked at once."""
+    """A workspace's datasets as they are now. Each is opened once."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -52,10 +56,8 @@ class PresentData:
             return DataState(
                 used, f"it was trained on {counted(len(index.leaks), 'image')} also in val or test"
             )
-        return DataState(
-            used,
-            f"the labels or images of {used.name} have changed since version {used.fingerprint}",
-        )
+        changed = f"the labels or images of {used.name} have changed since training"
+        return DataState(used, f"{changed} (on fingerprint {used.fingerprint})")
 
     def _open(self, name: str) -> Dataset | None:
         if name not in self._datasets:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from repro.data.dataset import DataUsed
+from repro.data.split import is_test
 from repro.data.staleness import DataState, PresentData
 from repro.errors import InputError
 from repro.recipes import catalog
@@ -161,7 +162,7 @@ class Collector:
         self, name: str, recipe: Recipe, setting: _Setting, specs: dict[str, RunSpec | None]
     ) -> Table:
         protocol = self.protocol or recipe.protocol
-        checkpoint = shown_checkpoint(self.checkpoint, setting.data.val)
+        checkpoint = shown_checkpoint(self.checkpoint, is_test(setting.data.val))
         one_size = len({spec.settings.imgsz for spec in specs.values() if spec}) == 1
         versions = self._finished.versions(specs, setting.asked.get(self.home / name, {}))
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from pathlib import PureWindowsPath
 
+from repro.data.split import is_test
 from repro.recipes.recipe import Claimed, Recipe
 from repro.report import log_notes
 from repro.report.table import ACCURACIES, Measurement, Table, TableRow, shown_checkpoint
@@ -15,8 +16,8 @@ from repro.results.records import Checkpoint
 def imported_table(name: str, imported: ImportedTable, asked_for: Checkpoint | None) -> Table:
     runs_of = _told_apart(imported)
     runs = [run for seeds in runs_of.values() for run in seeds]
-    on_test = any(run.arguments.split.startswith("test") for run in runs)
-    checkpoint = shown_checkpoint(asked_for, "test" if on_test else "val")
+    on_test = any(is_test(run.arguments.split) for run in runs)
+    checkpoint = shown_checkpoint(asked_for, on_test)
     baseline = _arguments(next(iter(runs_of.values())))
     rows: list[TableRow] = []
     counted = []

@@ -5,6 +5,7 @@ import io
 import json
 from typing import Any
 
+from repro.data.staleness import stale_caveat
 from repro.recipes.recipe import METRIC_TITLES
 from repro.report.confounds import confounds
 from repro.report.table import TableRow
@@ -39,7 +40,7 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
     low, high = gain.interval if gain and gain.interval else (None, None)
     findings = [finding for finding in analysis.findings if row.name in finding.rows]
     by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
-    caveats = [table.stale and f"stale data: {table.stale}", table.protocol_caveat, *row.flaws]
+    caveats = [table.stale and stale_caveat(table.stale), table.protocol_caveat, *row.flaws]
     if data:
         caveats += [data.caveat, data.leaks]
     if row.outdated:

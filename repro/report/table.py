@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from repro.data.dataset import DataUsed
+from repro.data.staleness import stale_caveat
 from repro.recipes.recipe import Claimed, Recipe
 from repro.results.history import Epoch
 from repro.results.records import Checkpoint, Result
@@ -14,9 +15,9 @@ from repro.results.records import Checkpoint, Result
 ACCURACIES = {"ap50", "ap", "precision", "recall"}
 
 
-def shown_checkpoint(asked_for: Checkpoint | None, split: str) -> Checkpoint:
-    """For a table on the split that chose the best epoch. A test split must choose nothing."""
-    return asked_for or ("last" if split.startswith("test") else "best")
+def shown_checkpoint(asked_for: Checkpoint | None, chosen_on_test: bool) -> Checkpoint:
+    """By default the best epoch, unless the test split that is being reported chose it."""
+    return asked_for or ("last" if chosen_on_test else "best")
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Table:
     @property
     def obstacles(self) -> list[str]:
         """Why none of its claims gets a verdict."""
-        return [f"stale data: {self.stale}", *self.departures] if self.stale else self.departures
+        return [stale_caveat(self.stale), *self.departures] if self.stale else self.departures
 
     @property
     def short_name(self) -> str:

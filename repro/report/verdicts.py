@@ -141,10 +141,8 @@ class Analysis(Gains):
         unclear = [lead for lead, _ in leads if lead and not lead.sign]
         power = POWER ** (1 / len(unclear))
         seeds = [self.fit().seeds_for(lead, abs(lead.estimate), power) for lead in unclear]
-        return (
-            "inconclusive",
-            f"{figure}; {_needs(None if None in seeds else max(filter(None, seeds)))}",
-        )
+        most = None if None in seeds else max(filter(None, seeds))
+        return "inconclusive", f"{figure}; {_needs(most)}"
 
     def _undecided(self, difference: Difference, metric: str, margin: float) -> Outcome:
         return "inconclusive", _needs(self.fit(metric).seeds_for(difference, margin))

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from pydantic import Field
 
@@ -24,15 +25,26 @@ class Epoch(Record):
     ap50: float
     ap: float
 
-    @property
-    def fitness(self) -> float:
-        """As in ultralytics 8.0."""
-        return 0.1 * self.ap50 + 0.9 * self.ap
+
+AnyEpoch = TypeVar("AnyEpoch", bound=Epoch)
 
 
-def best_of(history: Sequence[Epoch]) -> Epoch:
-    """The last epoch with the greatest fitness."""
-    return max(reversed(history), key=lambda epoch: epoch.fitness)
+class Fitness(NamedTuple):
+    """What the best epoch has the most of."""
+
+    name: str
+    ap50_weight: float
+
+    def of(self, epoch: Epoch) -> float:
+        return self.ap50_weight * epoch.ap50 + (1 - self.ap50_weight) * epoch.ap
+
+    def best(self, history: Sequence[AnyEpoch]) -> AnyEpoch:
+        """Of equals the last, as in every release of ultralytics."""
+        return max(reversed(history), key=self.of)
+
+
+WEIGHTED = Fitness("0.1 AP50 + 0.9 mAP50-95", 0.1)  # that of ultralytics 8.0
+best_of = WEIGHTED.best  # for our own runs
 
 
 def write_history(path: Path, history: list[Epoch]) -> None:
@@ -64,9 +76,13 @@ def read_history(path: Path, epochs: int | None = None) -> list[Epoch]:
     )
 
 
+def csv_delimiter(text: str) -> str:
+    """A spreadsheet may have saved a log again with semicolons or tabs, and decimal commas."""
+    return max(",;\t", key=text.lstrip().partition("\n")[0].count)
+
+
 def _parse(text: str) -> Iterator[Epoch]:
-    """A spreadsheet may have saved it with semicolons or tabs, and decimal commas."""
-    lines, delimiter = text.splitlines(), max(",;\t", key=text.partition("\n")[0].count)
+    lines, delimiter = text.splitlines(), csv_delimiter(text)
     table = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter))
     header, *rows = filter(any, table)
     for row in rows:

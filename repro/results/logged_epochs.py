@@ -12,7 +12,7 @@ from pydantic import Field
 
 from repro.errors import InputError
 from repro.files import decode
-from repro.results.history import Epoch
+from repro.results.history import Epoch, csv_delimiter
 
 MAX_CSV_BYTES = 50_000_000
 
@@ -104,9 +104,7 @@ def _lines(path: Path) -> Iterator[_Line]:
     if path.stat().st_size > MAX_CSV_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_CSV_BYTES:,} bytes.")
     text = decode(path.read_bytes(), path).lower()
-    # A spreadsheet may have saved it again with its own separator, and with decimal commas.
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=csv_delimiter(text))
     header: list[str] = []
     try:
         for row in reader:

@@ -1,28 +1,10 @@
 """Which release wrote a log, as far as its arguments show, and how that one picked best.pt."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection
+from typing import NamedTuple
 
-from repro.results.history import Epoch
+from repro.results.history import WEIGHTED, Fitness
 
-AnyEpoch = TypeVar("AnyEpoch", bound=Epoch)
-
-
-class Fitness(NamedTuple):
-    """What best.pt has the most of."""
-
-    name: str
-    ap50_weight: float
-
-    def of(self, epoch: Epoch) -> float:
-        return self.ap50_weight * epoch.ap50 + (1 - self.ap50_weight) * epoch.ap
-
-    def best(self, history: Sequence[AnyEpoch]) -> AnyEpoch:
-        """In every release, an epoch that ties overwrites best.pt."""
-        return max(reversed(history), key=self.of)
-
-
-WEIGHTED = Fitness("0.1 AP50 + 0.9 mAP50-95", 0.1)
 AP_ALONE = Fitness("mAP50-95 alone", 0)  # since ultralytics 8.3.198
 
 

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from repro.errors import InputError
 from repro.files import write_text
-from repro.progress import notice
+from repro.progress import notice_once
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, read_history
 from repro.results.records import Checkpoint, Request, Result, Run, State
@@ -199,8 +199,3 @@ class RunFolder:
                 self.run_file.unlink(missing_ok=True)  # or is there for a worker to start on
                 shutil.rmtree(self.path)
         return size
-
-
-@cache
-def notice_once(text: str) -> None:
-    notice(text, "yellow")

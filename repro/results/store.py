@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from repro.errors import InputError, first_few, unknown
+from repro.progress import notice_once
 from repro.recipes.run_spec import RUN_ID, RunSpec
-from repro.results.run_folder import RunFolder, notice_once
+from repro.results.run_folder import RunFolder
 from repro.schema import UnknownValueError
 
 

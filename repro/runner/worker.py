@@ -1,6 +1,5 @@
 """Working through runs on one device, beside any other workers that share the workspace."""
 
-import errno
 import time
 import traceback
 from contextlib import nullcontext
@@ -11,7 +10,7 @@ from rich.progress import Progress, TaskID, TextColumn
 
 from repro.devices.choose import has_fatal_cuda_error, pick_device
 from repro.devices.tuning import configure_torch, torch_flags_restored
-from repro.errors import InputError, WorkError, is_out_of_memory
+from repro.errors import InputError, WorkError, is_disk_full, is_out_of_memory
 from repro.files import write_text
 from repro.progress import duration, notice, progress_bars, stderr_console
 from repro.results.run_folder import RunFolder
@@ -68,7 +67,7 @@ def _attempt(
     except InputError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise WorkError(
                 f"the disk that holds {home} is full. Every finished epoch is kept: make room "
                 "(see `repro remove --weights`) and repeat the command."

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, FiniteFloat, StringConstraints, TypeAdapter
+from pydantic import Field, FiniteFloat, TypeAdapter
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic needs these in 3.11)
 
 from repro.arrays import Array
 from repro.data.export import coco_category_ids, coco_image_ids
-from repro.data.readers.coco import Xywh
+from repro.data.readers.coco_files import Category, Xywh
 from repro.data.split import Split
 from repro.errors import InputError
 from repro.files import write_text
@@ -37,22 +37,17 @@ class _Image(TypedDict):
     file_name: str
 
 
-class _Category(TypedDict):
-    id: int
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-
 class _Ids(TypedDict):
     """What a COCO file says that its ids stand for."""
 
     images: list[_Image]
-    categories: list[_Category]
+    categories: list[Category]
 
 
 class _Document(TypedDict):
     annotations: list[_Result]
     images: NotRequired[list[_Image]]
-    categories: NotRequired[list[_Category]]
+    categories: NotRequired[list[Category]]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from repro.arrays import Array, offsets_from_ids
 from repro.boxes import cxcywh_to_xywh
 from repro.data.archives import checked_members
-from repro.data.readers import visdrone, yolo
+from repro.data.readers import visdrone, yolo_rows
 from repro.data.readers.base import files_by_stem, walk_folders
 from repro.data.rows import read_rows
 from repro.data.split import Split
@@ -147,7 +147,7 @@ def _visdrone_rows(content: bytes, origin: str, size: Array, bounds: tuple[int, 
 
 
 def _yolo_rows(content: bytes, origin: str, size: Array, bounds: tuple[int, int]) -> Array:
-    rows = yolo.parse(content, origin, with_confidence=True)
+    rows = yolo_rows.parse_predictions(content, origin)
     xywh = cxcywh_to_xywh(rows.values[:, 1:5]) * np.tile(size, 2)
     detections = np.column_stack([xywh, rows.values[:, 5], rows.int_column(0, *bounds, "class")])
     return detections[np.argsort(-rows.values[:, 5], kind="stable")]  # the format is unsorted

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from repro.arrays import Array
+from repro.data.split import is_test
 from repro.data.watch import Watch
 from repro.errors import InputError, first_few
 from repro.files import NOT_DATA, is_os_junk
@@ -99,11 +100,6 @@ class ParsedSource:
         if paths:
             names = first_few(sorted(path.name for path in paths))
             self.notes.append(f"Skipped {what}: {names} in {min(paths).parent}.")
-
-
-def is_test(split: str | None) -> bool:
-    """Whether a split is one whose labels may be withheld."""
-    return split is not None and split.startswith("test")
 
 
 def walk_folders(

@@ -61,7 +61,9 @@ def for_unnamed(parsed: ParsedSource, root: Path, given: list[str] | None) -> li
     visdrone = manifests()["visdrone"].classes
     is_visdrone = root.name == "VisDrone" or _VISDRONE_STEM.fullmatch(samples[0].image.stem)
     if is_visdrone and count <= len(visdrone) and set(given or ()) <= set(visdrone):
-        parsed.notes.append(f"{root} names no classes and looks like VisDrone, whose are used.")
+        parsed.notes.append(
+            f"{root} names no classes and looks like VisDrone, so VisDrone's are used."
+        )
         return visdrone
     raise InputError(
         f"{root} has YOLO labels of classes 0 to {count - 1}, and no data.yaml or classes.txt "

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from repro.data.readers.base import ParsedSource, Sample, is_test
+from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.coco_files import Annotation, Document, Image, read_file, split_files
-from repro.data.readers.coco_files import Xywh as Xywh
 from repro.data.readers.coco_images import find_images
 from repro.data.readers.tree import Tree
-from repro.data.split import Kind
+from repro.data.split import Kind, is_test
 from repro.errors import InputError, first_few
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, Field, StringConstraints, TypeAdapter
 from typing_extensions import NotRequired, TypedDict  # noqa: UP035  (pydantic needs these in 3.11)
 
-from repro.data.readers.base import ParsedSource, is_test
+from repro.data.readers.base import ParsedSource
 from repro.data.readers.tree import Tree, split_pattern
 from repro.data.rows import MAX_COORDINATE
+from repro.data.split import is_test
 from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError
 from repro.schema import read_json

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
-from repro.data.readers.base import ParsedSource, Sample, is_test, walk_folders
+from repro.data.readers.base import ParsedSource, Sample, walk_folders
 from repro.data.readers.tree import SPLIT_NAMES
+from repro.data.split import is_test
 from repro.errors import InputError
 from repro.files import decode
 

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from repro.data.readers.base import ParsedSource, file_names, is_test, walk_folders
+from repro.data.readers.base import ParsedSource, file_names, walk_folders
+from repro.data.split import is_test
 from repro.data.watch import Watch
 
 SPLIT_NAMES = {

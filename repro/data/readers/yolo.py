@@ -10,8 +10,7 @@ from repro.data.readers import class_names, data_yaml, yolo_folders
 from repro.data.readers.base import IMAGE_SUFFIXES, ParsedSource, Sample, file_names
 from repro.data.readers.data_yaml import MAX_CLASSES, DataYaml
 from repro.data.readers.tree import Tree
-from repro.data.readers.yolo_rows import BOX_FORMAT, LabelParser, require_normalised_boxes
-from repro.data.rows import Rows, read_rows
+from repro.data.readers.yolo_rows import LabelParser
 from repro.data.split import Kind
 from repro.errors import first_few
 from repro.schema import read_yaml
@@ -55,14 +54,6 @@ def read(tree: Tree, names: list[str] | None = None) -> ParsedSource:
     return parsed
 
 
-def parse(content: bytes, origin: object, with_confidence: bool = False) -> Rows:
-    """The boxes of a label file or, with a confidence on each, of a prediction file."""
-    row_format = f"{BOX_FORMAT} confidence" if with_confidence else BOX_FORMAT
-    rows = read_rows(content, origin, (len(row_format.split()),), row_format)
-    require_normalised_boxes(rows)
-    return rows
-
-
 def _label_files(parsed: ParsedSource, images: list[Path]) -> list[Path | None]:
     """Each image's label file, if it has one."""
     places = [os.path.split(image) for image in images]
@@ -93,7 +84,7 @@ def _samples(
         )
     samples = []
     for image, file in zip(images, files, strict=True):
-        rows = parser.parse(file) if file else parse(b"", image)
+        rows = parser.parse(file)
         label = rows.int_column(0, 0, (len(parsed.classes) or MAX_CLASSES) - 1, "class")
         xywh = cxcywh_to_xywh(rows.values[:, 1:])
         samples.append(Sample(image, xywh, label, np.full(len(label), Kind.OBJECT)))

@@ -9,16 +9,23 @@ from repro.arrays import Array
 from repro.data.rows import Rows, read_rows
 from repro.errors import InputError
 
-BOX_FORMAT = "class centre-x centre-y width height"
+_BOX_FORMAT = "class centre-x centre-y width height"
 _LABEL_FORMAT = (
-    f"{BOX_FORMAT}, with no confidence; or a class and a polygon's points; or, with `kpt_shape` "
+    f"{_BOX_FORMAT}, with no confidence; or a class and a polygon's points; or, with `kpt_shape` "
     "in data.yaml, a box and its keypoints"
 )
 _TOLERANCE = 0.01  # how far outside 0 to 1 a coordinate may lie, as in ultralytics
 _MAX_EVIDENCE = 200  # how many polygons are tested for being keypoints
 
 
-def require_normalised_boxes(rows: Rows) -> None:
+def parse_predictions(content: bytes, origin: object) -> Rows:
+    """(rows, 6): a class, cxcywh and a confidence."""
+    rows = read_rows(content, origin, (6,), f"{_BOX_FORMAT} confidence")
+    _require_normalised_boxes(rows)
+    return rows
+
+
+def _require_normalised_boxes(rows: Rows) -> None:
     """Refuse rows whose second to fifth fields are not a box, in fractions of the image's size."""
     cxcywh = rows.values[:, 1:5]
     rows.require(cxcywh[:, 2:] >= 0, "the box has a negative width or height.")
@@ -37,18 +44,20 @@ class LabelParser:
         self._polygon_lengths: Counter[int] = Counter()
         self._like_keypoints: list[bool] = []  # of the first polygons
 
-    def parse(self, file: Path) -> Rows:
+    def parse(self, file: Path | None) -> Rows:
         """(rows, 5): a class and cxcywh. A polygon gives the box that encloses it."""
-        rows = read_rows(file.read_bytes(), file, (5,), _LABEL_FORMAT, self._to_box)
+        rows = read_rows(
+            file.read_bytes() if file else b"", file, (5,), _LABEL_FORMAT, self._to_box
+        )
         self._num_rows += len(rows.lines)
         try:
-            require_normalised_boxes(rows)
+            _require_normalised_boxes(rows)
         except InputError:  # a keypoint's visibility of 2 would be the better explanation
             self.refuse_keypoints(file)
             raise
         return rows
 
-    def refuse_keypoints(self, origin: Path) -> None:
+    def refuse_keypoints(self, origin: object) -> None:
         """Refuse the rows so far, if all have one length and most look like those of a pose."""
         is_uniform = list(self._polygon_lengths.values()) == [self._num_rows]
         if is_uniform and np.mean(self._like_keypoints) > 0.5:
