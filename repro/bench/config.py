@@ -68,6 +68,10 @@ class BenchConfig:
         folder = self.scratch / "yolo"
         if not folder.exists():
             export(self.dataset, "yolo", folder)
+            trained_on = set(self.dataset.training_splits()[0].stems)
+            for file in list(folder.glob(f"*/{self.dataset.index.train}/*")):
+                if file.stem not in trained_on:  # it is also in val or test, so we leave it out
+                    file.unlink()
         return folder
 
     def stock_arguments(self, network: str, seed: int = 0) -> dict[str, Any]:

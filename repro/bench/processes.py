@@ -145,7 +145,8 @@ def _our_training(
         # The images stay in the original workspace.
         source = entry.source.model_copy(update={"path": str(dataset.folder / entry.source.path)})
         splits[name] = entry.model_copy(update={"source": source})
-    write_stored(folder / INDEX, dataset.index.model_copy(update={"splits": splits}))
+    index = dataset.index.model_copy(update={"splits": splits, "workspace": str(home)})
+    write_stored(folder / INDEX, index)
     recipe = {"dataset": dataset.name, "rows": {network: config.spec(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
     devices = ",".join([config.device_name] * min(runs, cpu_count()))

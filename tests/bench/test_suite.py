@@ -10,13 +10,16 @@ from pkgutil import resolve_name
 
 import torch
 
-from repro.bench import stock_side
+from repro.bench import processes, stock_side
 from repro.bench.choices import NETWORKS, PARTS
 from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
+from repro.data import custom
+from repro.devices.choose import CPU
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from tests.cuda.card import CUDA
+from tests.data.sources import write_yolo
 from tests.support import YOLO_ROWS, with_trained_statistics, write_visdrone
 
 
@@ -70,3 +73,12 @@ def test_on_a_gpu_stock_gets_amp_with_no_download_and_compiles_only_if_we_do(car
     assert (trainer.args.amp, trainer.args.compile) == (True, False)
     assert ultralytics_attribute("engine.trainer.check_amp")(None)
     assert replace(config, step="compiled").stock_arguments("baseline")["compile"]
+
+
+def test_both_sides_train_on_the_same_images_of_a_leaky_project_folder(home, tmp_path):
+    dataset = custom.add(home, "mine", write_yolo(home, train=range(5), val=[0, 9]))
+    config = BenchConfig(home, tmp_path, dataset, CPU, imgsz=64, epochs=1, rounds=1)
+    stock_images = sorted(path.stem for path in config.yolo_export.glob("images/train/*"))
+    assert stock_images == config.images()[0].split.stems == ["1", "2", "3", "4"]
+    _, (run,) = processes._our_training(config, "baseline")
+    assert run.run.requests[0].data == dataset.for_training()
