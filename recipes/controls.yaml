@@ -8,6 +8,8 @@ rows:
     smoke: {settings: {imgsz: 160}}
   baseline-p2head:
     model: {p2: head}
+  baseline-at-p2-cost:
+    match_gflops: baseline-p2head
   baseline-widened:
     settings: {assigner: widened}
   full:

@@ -51,15 +51,16 @@ class Study:
             smoke=smoke, changes=with_absolute_paths(merge_changes(*layers).stated(), Path())
         )
         recipes = {self.name: self.recipe}
+        limit_openmp_spin()
         jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
         folders = register(jobs)
-        limit_openmp_spin()
         execute(
             self.home, folders, parse_devices(device), threads=None, step=step, own_process=False
         )
         if failed := unfinished(folders):
             raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
-        return _frame(tables_of(self.home, recipes, jobs[0].requests))
+        requests = [request for job in jobs for request in job.requests]
+        return _frame(tables_of(self.home, recipes, requests))
 
     def results(
         self,

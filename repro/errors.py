@@ -15,13 +15,13 @@ class WorkError(Exception):
     """The input was sound, but the work failed."""
 
 
-def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+def unknown(kind: str, name: object, valid: Iterable[str], listed: bool = True) -> str:
     """Say that `name` is not a known `kind`, and offer the nearest one that is."""
     choices = list(dict.fromkeys(valid))
     message = f"unknown {kind} '{name}'."
     if nearest := get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5):
         message += f" Did you mean '{nearest[0]}'?"
-    return f"{message} Choose from: {', '.join(choices)}." if choices else message
+    return f"{message} Choose from: {', '.join(choices)}." if choices and listed else message
 
 
 def require_extra(extra: str, *modules: str, then: str = "") -> None:

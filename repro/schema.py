@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     TypeAdapter,
@@ -20,6 +21,8 @@ from repro.errors import InputError, unknown
 from repro.files import decode, write_text
 
 MAX_YAML_BYTES = 1_000_000
+# Indents, and the gap after a key. Pasted from a web page, these are often no-break spaces.
+_LAYOUT_SPACES = re.compile(r"(?:^|(?<=:))[ \xa0]+", re.MULTILINE)
 _STORED = "stored"  # the context in which our own files are validated
 
 
@@ -34,6 +37,14 @@ class Strict(Record):
 
     model_config = ConfigDict(extra="forbid")
 
+    @classmethod
+    def has_key(cls, key: Any) -> bool:
+        return key in cls.model_fields
+
+    @classmethod
+    def explain_unknown_key(cls, key: Any) -> str:
+        return unknown("key", key, cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, fields: Any, info: ValidationInfo) -> Any:
@@ -42,12 +53,23 @@ class Strict(Record):
         if not isinstance(fields, dict):
             return fields
         if info.context == _STORED:
-            return {key: value for key, value in fields.items() if key in cls.model_fields}
+            return {key: value for key, value in fields.items() if cls.has_key(key)}
         for key in fields:
-            if key not in cls.model_fields:
-                context = {"key": key, "message": unknown("key", key, cls.model_fields)}
+            if not cls.has_key(key):
+                context = {"key": key, "message": cls.explain_unknown_key(key)}
                 raise PydanticCustomError("unknown_key", "{message}", context)
         return fields
+
+
+def matching(pattern: str, in_words: str) -> AfterValidator:
+    """For text that must match a pattern. Its error is in words, and not the pattern itself."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {in_words}, not '{text}'")
+        return text
+
+    return AfterValidator(check)
 
 
 class UnknownValueError(InputError):
@@ -72,13 +94,8 @@ def explain(error: ErrorDetails) -> str:
     return message.removesuffix(".") + "."
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type: `1e-3` can be a number, and `no` a name."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        start: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
-        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+class TypedLoader(yaml.SafeLoader):
+    """Types scalars as YAML does, and refuses a key that is given twice."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -92,31 +109,59 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
 
-def read_yaml(path: Path, kind: type[Document]) -> Document:
-    """Read and validate a YAML file. An error names the line."""
+class _TextLoader(TypedLoader):
+    """Leaves scalars as text for the schema to type: `1e-3` can be a number, and `no` a name."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        start: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def yaml_bytes(path: Path) -> bytes:
     if path.stat().st_size > MAX_YAML_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_YAML_BYTES:,} bytes for YAML.")
-    text = decode(path.read_bytes(), path)
+    return path.read_bytes()
+
+
+def load_yaml(
+    text: str, path: Path, loader_class: type[TypedLoader]
+) -> tuple[Any, yaml.Node | None]:
+    """A YAML file's content, and its tree of nodes, which know their lines."""
     try:
-        return kind.model_validate(yaml.load(text, _TextLoader))
+        loader = loader_class(text)
+        node = loader.get_single_node()
+        return node and loader.construct_document(node), node
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path} is not readable YAML: {error}") from None
+
+
+def read_yaml(path: Path, kind: type[Document]) -> Document:
+    """Read and validate a YAML file. An error names the line."""
+    text = _LAYOUT_SPACES.sub(lambda run: " " * len(run[0]), decode(yaml_bytes(path), path))
+    content, node = load_yaml(text, path, _TextLoader)
+    try:
+        return kind.model_validate(content)
     except ValidationError as errors:
         first = errors.errors()[0]
         keys = [*first["loc"], first.get("ctx", {}).get("key")]
-        location = f"{path}, line {_line_of(text, keys)}"
+        location = f"{path}, line {_line_of(node, keys)}"
         if first["loc"]:
             location += ", " + ".".join(map(str, first["loc"]))
         raise InputError(f"{location}: {explain(first)}") from None
 
 
-def _line_of(text: str, keys: list[Any]) -> int:
+def _line_of(node: yaml.Node | None, keys: list[Any]) -> int:
     """The line of the deepest of these nested keys that the document has."""
-    node, line = yaml.compose(text, _TextLoader), 0
+    line = 0
     for wanted in keys:
+        if isinstance(node, yaml.SequenceNode) and wanted in range(len(node.value)):
+            node = node.value[wanted]
+            line = node.start_mark.line
+            continue
         for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if key.value == wanted:
                 node, line = value, key.start_mark.line

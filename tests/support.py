@@ -1,5 +1,6 @@
 """Builders that several test modules share."""
 
+import re
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -12,6 +13,7 @@ from repro.recipes import catalog
 from repro.recipes.changes import merge_changes, parse_assignments
 from repro.recipes.run_spec import specify
 from repro.scoring.detections import Detections
+from repro.workspace import BUNDLED
 
 
 def design(*assignments):
@@ -67,6 +69,14 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())
     return path
+
+
+def write_examples(page, folder):
+    """Write the files that a page of the manual shows, each of which starts with its name."""
+    blocks = re.findall(
+        r"```\w+\n(# ([\w.-]+)\n.*?)```", (BUNDLED / "docs" / page).read_text(), re.S
+    )
+    return [write(folder / name, text) for text, name in blocks]
 
 
 def write_visdrone(root, splits=("train", "val"), images=2):

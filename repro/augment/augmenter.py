@@ -1,24 +1,39 @@
-"""Mosaic, scale, translation, HSV and flip: boxes on the host, and pixels on the device."""
+"""Running the stages in turn: boxes on the host, and pixels on the device."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from repro.arrays import Array, offsets_from_ids, ragged_indices
 from repro.augment.batch import Batch, Labels
 from repro.augment.draws import Draws
+from repro.augment.mosaic import Mosaic
 from repro.augment.pixels import Pixels
-from repro.augment.warp import WarpTable, augment_pixels
+from repro.augment.stages import PIXEL_STAGES, WARP_STAGES
+from repro.augment.warp import WarpTable, warp
 from repro.devices.cpu.tuning import AUGMENT_BATCH_PIXELS
 from repro.devices.transfer import to_device
 
-# For each of the four tiles: whether it lies left of the mosaic centre, and whether above it.
-_LEFT_AND_ABOVE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
+# For `augment_pixels`. By default inductor stores more tensors, and moves three times the bytes.
+INDUCTOR_OPTIONS = {
+    "realize_reads_threshold": 64,
+    "realize_acc_reads_threshold": 64,
+    "realize_opcount_threshold": 200,
+}
 
-# A box is dropped unless it is within these after the warp.
-_MIN_SIDE = 2  # pixels
-_MIN_AREA_RATIO = 0.1  # of its area before it was clipped to the output
-_MAX_ASPECT_RATIO = 100
+
+def augment_pixels(pixels: Tensor, table: Sequence[Tensor], layout: torch.memory_format) -> Tensor:
+    """From a flat uint8 buffer to (n, 3, size, size) RGB in [0, 1]. Fit to compile and capture.
+
+    `table` is a `WarpTable`, and then the parameters of each pixel stage.
+    """
+    warp_columns = len(WarpTable._fields)
+    images = warp(pixels, WarpTable(*table[:warp_columns]))
+    for stage, parameters in zip(PIXEL_STAGES, table[warp_columns:], strict=True):
+        images = stage.pixels(images, parameters)
+    return images.div_(255).contiguous(memory_format=layout)
 
 
 class Augmenter:
@@ -26,13 +41,7 @@ class Augmenter:
 
     def __init__(self, pixels: Pixels, layout: torch.memory_format = torch.channels_last) -> None:
         self.pixels, self.layout = pixels, layout
-        images, split = pixels.images, pixels.images.split
-        self.imgsz = images.imgsz
-        image = split.image[split.trainable]
-        self._gt_starts = offsets_from_ids(image, len(split))
-        self._label = split.label[split.trainable]
-        # (4, objects), a coordinate at a time: NumPy is slow along an axis of length 4.
-        self._xyxy = (split.clipped_xyxy[split.trainable] * images.gains[image]).T.copy()
+        self.imgsz, self.mosaic = pixels.images.imgsz, Mosaic(pixels)
 
     def batch(self, draws: Draws) -> Batch:
         batch_size, size, device = len(draws), self.imgsz, self.pixels.device
@@ -45,77 +54,28 @@ class Augmenter:
         return Batch(images, self.labels(draws))
 
     def labels(self, draws: Draws) -> Labels:
-        """The gt boxes after the draws, less those that ultralytics' `box_candidates` drops."""
-        size, tiles = self.imgsz, draws.tiles.ravel()
-        gt_per_tile = self._gt_starts[tiles + 1] - self._gt_starts[tiles]
-        gt_per_sample = gt_per_tile.reshape(len(draws), -1).sum(axis=1)
-        tile, index_in_tile = ragged_indices(gt_per_tile)
-        gt_index = self._gt_starts[tiles][tile] + index_in_tile
+        scenes = draws.scenes()
+        boxes = self.mosaic.boxes(scenes)
+        for warp_stage in WARP_STAGES:
+            boxes = warp_stage.boxes(boxes, scenes, self.imgsz)
+        for pixel_stage in PIXEL_STAGES:
+            boxes = pixel_stage.boxes(boxes, draws)
+        xyxy = boxes.corners.reshape(4, -1).T.astype(np.float32, order="C")
+        return Labels(boxes.row, boxes.label, xyxy)
 
-        # (2, 2, gt): top left and bottom right, x and y. Onto the canvas, then into the output.
-        warped = self._xyxy.take(gt_index, axis=1).reshape(2, 2, -1)
-        origins = self._tile_origins(draws).reshape(-1, 2).T.astype(float)
-        warped += origins.repeat(gt_per_tile, axis=1)
-        warped = (warped.clip(0, 2 * size) - size) * draws.scale.repeat(gt_per_sample)
-        warped += draws.translation.T.repeat(gt_per_sample, axis=1)
-        clipped = warped.clip(0, size)
-
-        width, height = clipped[1] - clipped[0]
-        unclipped_width, unclipped_height = warped[1] - warped[0]
-        short_side = np.minimum(width, height)
-        keep = np.flatnonzero(
-            (short_side > _MIN_SIDE)
-            & (width * height > _MIN_AREA_RATIO * (unclipped_width * unclipped_height))
-            & (np.maximum(width, height) < _MAX_ASPECT_RATIO * short_side)
-        )
-        sample = tile[keep] // draws.tiles.shape[1]
-        xyxy = clipped.reshape(4, -1).take(keep, axis=1)
-        # A flip takes x1 and x2 to size − x2 and size − x1.
-        xyxy[0::2] = np.where(draws.flip[sample], size - xyxy[2::-2], xyxy[0::2])
-        return Labels(sample, self._label[gt_index[keep]], xyxy.T.astype(np.float32, order="C"))
-
-    def warp_inputs(self, draws: Draws) -> tuple[Tensor, WarpTable]:
-        """The arguments of `augment_pixels`: pixels on the device, and a table on the host.
-
-        The table's shapes are the same with mosaic on and off, so one CUDA graph serves both.
-        """
-        batch_size, size = len(draws), self.imgsz
-        # The inverse affine map, (samples, 2, size): the canvas x of each output column, and the y
-        # of each row. The canvas has a border of one grey pixel, which stands for all beyond it.
-        output_xy = np.tile(np.arange(size), (batch_size, 2, 1))
-        output_xy[draws.flip, 0] = np.arange(size)[::-1]
-        xy = (output_xy - draws.translation[..., None]) / draws.scale[:, None, None] + size + 1
-        xy = xy.clip(0, 2 * size + 1).astype(np.float32)
-
-        # Only the part of each tile that the map reads has to be on the device.
-        origins = self._tile_origins(draws) + 1
-        ends = origins + self.pixels.images.sizes[draws.tiles]
-        read_start = xy.min(axis=2).astype(np.int64).clip(min=1)[:, None]
-        read_end = (xy.max(axis=2).astype(np.int64) + 2).clip(max=2 * size + 1)[:, None]
-        top_left = read_start.clip(origins, ends)
-        visible_xyxy = np.concatenate([top_left, read_end.clip(top_left, ends)], axis=2)
-        crop_xyxy = (visible_xyxy - np.tile(origins, 2)).reshape(-1, 4)
-        pixels, start, pitch = self.pixels.crops(draws.tiles.ravel(), crop_xyxy)
-
-        # With mosaic off, the image is the bottom right tile, and the others are empty.
-        tiles = np.zeros((batch_size, 4, 6), np.int64)
-        used_tiles = np.column_stack([visible_xyxy.reshape(-1, 4), start, pitch])
-        tiles[:, -draws.tiles.shape[1] :] = used_tiles.reshape(batch_size, -1, 6)
-        return pixels, WarpTable(
-            tiles=torch.from_numpy(tiles.reshape(batch_size, 2, 2, 6)),
-            mosaic_centre=torch.from_numpy(origins[:, -1].copy()),
-            xy=torch.from_numpy(xy),
-            hsv_gains=torch.from_numpy(draws.hsv_gains.astype(np.float32)),
-        )
+    def pixel_inputs(self, draws: Draws) -> tuple[Tensor, list[Tensor]]:
+        """The arguments of `augment_pixels`: pixels on the device, and a table on the host."""
+        scenes = draws.scenes()
+        xy = np.tile(np.arange(self.imgsz), (len(scenes), 2, 1))  # each column's x, each row's y
+        for stage in reversed(WARP_STAGES):
+            xy = stage.source_xy(xy, scenes, self.imgsz)
+        pixels, table = self.mosaic.warp_inputs(scenes, xy)
+        parameters = (stage.parameters(draws).astype(np.float32) for stage in PIXEL_STAGES)
+        return pixels, [*table, *map(torch.from_numpy, parameters)]
 
     def _images(self, draws: Draws) -> Tensor:
-        pixels, table = self.warp_inputs(draws)
-        table = WarpTable(*(to_device(column, pixels.device) for column in table))
+        if self.pixels.device.type == "cpu" and (draws.mixup_ratio == 1).all():
+            draws = replace(draws, partners=None)  # only a graph needs the same shapes each time
+        pixels, table = self.pixel_inputs(draws)
+        table = [to_device(column, pixels.device) for column in table]
         return augment_pixels(pixels, table, self.layout)
-
-    def _tile_origins(self, draws: Draws) -> Array:
-        """(samples, tiles, 2): each tile's top left corner on the canvas."""
-        sizes = self.pixels.images.sizes[draws.tiles]
-        if draws.tiles.shape[1] == 1:
-            return self.imgsz // 2 + (self.imgsz - sizes) // 2
-        return draws.mosaic_centre[:, None] - sizes * _LEFT_AND_ABOVE

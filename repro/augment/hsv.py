@@ -16,13 +16,13 @@ _HUE_RANGE = 180  # OpenCV's 8-bit hue is in units of 2°
 
 
 def augment_hsv(images: Tensor, gains: Tensor) -> Tensor:
-    """Multiply by (n, 3) HSV gains. Takes (n, 3, h, w) RGB in [0, 255], and gives it in [0, 1]."""
+    """Multiply (n, 3, h, w) RGB in [0, 255] by (n, 3) HSV gains."""
     hue_gain, saturation_gain, value_gain = gains[..., None, None].unbind(1)
     hue, saturation, value = _rgb_to_hsv(*images.unbind(1))
     hue.mul_(hue_gain).floor_()
     saturation.mul_(saturation_gain).floor_().clamp_(max=255)
     value.mul_(value_gain).floor_().clamp_(max=255)
-    return _hsv_to_rgb(hue, saturation, value).div_(255)
+    return _hsv_to_rgb(hue, saturation, value)
 
 
 def _rgb_to_hsv(red: Tensor, green: Tensor, blue: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,8 +1,8 @@
-"""The pixels of a training batch: a function with static shapes, fit to compile and to capture.
+"""Resampling a batch of mosaics, with static shapes.
 
 The plain algorithm is to paste four tiles around the mosaic centre on a grey canvas,
 (2 × size, 2 × size, 3), and to resample that to (size, size, 3) with `cv2.warpAffine` for the
-scale, translation and flip. Here there is no canvas. With no rotation the warp is separable, so
+scale, translation and flips. Here there is no canvas. With no rotation the warp is separable, so
 each canvas row that is needed is read straight from the two tiles that it crosses.
 """
 
@@ -12,35 +12,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from repro.augment.hsv import augment_hsv
-from repro.inference.letterbox import PAD_VALUE
-
-# By default inductor stores more intermediate tensors, and moves three times the bytes.
-INDUCTOR_OPTIONS = {
-    "realize_reads_threshold": 64,
-    "realize_acc_reads_threshold": 64,
-    "realize_opcount_threshold": 200,
-}
+from repro.models.yolo import PAD_VALUE
 
 
 class WarpTable(NamedTuple):
-    """What `augment_pixels` needs to know of n samples. Coordinates are the canvas's."""
+    """What `warp` needs to know of n scenes. Coordinates are the canvas's."""
 
     # (n, 2, 2, 6): for the tiles above and below the mosaic centre, left and right of it: the xyxy
     # of the visible part, then the byte at which that starts in the buffer, and its row pitch.
     tiles: Tensor
     mosaic_centre: Tensor  # (n, 2): x and y of the point where the tiles meet
     xy: Tensor  # (n, 2, size): where each column, and each row, of the output is read
-    hsv_gains: Tensor  # (n, 3)
 
 
-def augment_pixels(pixels: Tensor, table: WarpTable, layout: torch.memory_format) -> Tensor:
-    """From a flat uint8 buffer to (n, 3, size, size) RGB in [0, 1]."""
-    return augment_hsv(_warp(pixels, table), table.hsv_gains).contiguous(memory_format=layout)
-
-
-def _warp(pixels: Tensor, table: WarpTable) -> Tensor:
-    """Bilinear resampling, between rows and then between columns."""
+def warp(pixels: Tensor, table: WarpTable) -> Tensor:
+    """From a flat uint8 buffer to (n, 3, size, size) RGB in [0, 255]. Bilinear, rows first."""
     x, y = table.xy.unbind(1)
     size = x.shape[1]
     left, top = x.long(), y.long()  # each (n, size)

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from repro.errors import InputError, unknown
 from repro.recipes.design import Changes
+from repro.recipes.model_files import is_shipped
 
 
 class Part(NamedTuple):
@@ -20,6 +22,7 @@ PARTS = {
     "scoring": Part("repro.bench.components:scoring"),
     "training": Part("repro.bench.processes:training", per_network=True),
     "prediction": Part("repro.bench.processes:prediction"),
+    "checkpoint": Part("repro.bench.processes:checkpoint", by_default=False),  # needs --weights
     "table": Part("repro.bench.processes:table", per_network=True, by_default=False),  # slow
 }
 
@@ -30,3 +33,14 @@ NETWORKS: dict[str, Changes] = {
     "full-p2head": {"model": _PROPOSED | {"p2": "head"}},
     "yolov8s": {"model": {"scale": "s"}, "settings": {"batch": 4}},
 }
+
+
+def network_changes(name: str) -> Changes:
+    """One of `NETWORKS`, or a model that ultralytics ships, with or without its `.yaml`."""
+    if name in NETWORKS:
+        return NETWORKS[name]
+    config = f"{name.removesuffix('.yaml')}.yaml"
+    if not is_shipped(config):
+        hint = "Or a model that ultralytics ships, such as yolo11n.yaml."
+        raise InputError(f"{unknown('network', name, NETWORKS)} {hint}")
+    return {"model": {"config": config}}

@@ -18,9 +18,10 @@ from repro.bench.stock_scoring import stock_ap
 from repro.bench.timing import Timing, Work, median_seconds, subprocess_timer
 from repro.data.split import Split
 from repro.detectors.assigner import ALPHA, BETA, TOPK, assign, list_candidates
+from repro.detectors.yolo import build_network
 from repro.errors import WorkError
 from repro.models.stock import ultralytics_attribute
-from repro.models.yolo import REG_MAX, YOLOv8, decode_boxes, make_anchors
+from repro.models.yolo import decode_boxes, make_anchors
 from repro.scoring import text_results
 from repro.scoring.detections import Detections
 from repro.scoring.score import score
@@ -114,13 +115,11 @@ def _assigner_inputs(config: BenchConfig, network: str) -> tuple[Labels, list[in
     """A batch's labels, the strides, and every anchor's box and scores."""
     images, labels = _first_batch(config, network)
     device = config.device
-    model = YOLOv8(config.spec(network).model, len(config.dataset.index.classes)).to(device)
+    model = build_network(config.spec(network), len(config.dataset.index.classes)).to(device)
     box_logits, class_logits = model.logits(images)
     # Sharpened towards short distances, as they are once training is under way.
-    box_logits = box_logits - torch.arange(REG_MAX, device=device).repeat(4)
-    boxes = decode_boxes(
-        box_logits, make_anchors(config.imgsz, config.imgsz, model.strides, device)
-    )
+    box_logits = box_logits - torch.arange(box_logits.shape[2] // 4, device=device).repeat(4)
+    boxes = decode_boxes(box_logits, model.anchors(images))
     return labels, model.strides, boxes, class_logits.sigmoid()
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
-from repro.bench.choices import NETWORKS
+from repro.bench.choices import network_changes
 from repro.data.cache import ScaledImages, scaled_images
 from repro.data.dataset import Dataset
 from repro.data.export import export
 from repro.devices.choose import device_name
 from repro.devices.cuda_graph import can_compile
 from repro.recipes.changes import merge_changes
+from repro.recipes.design import Design
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import StepChoice, StepKind
 
@@ -38,12 +39,14 @@ class BenchConfig:
     detections: Path | None = None
     run: str | None = None
     step: StepKind = "eager"  # repro's. Ultralytics gets `compile=True` if this is "compiled".
+    weights: Path | None = None  # an ultralytics checkpoint
+    modules: Path | None = None
 
     @property
     def device_name(self) -> str:
         return device_name(self.device)
 
-    def spec(self, network: str) -> RunSpec:
+    def design(self, network: str) -> Design:
         """A run that does the same work as ultralytics: its assigner, and mosaic to the end."""
         shared = {
             "imgsz": self.imgsz,
@@ -51,7 +54,10 @@ class BenchConfig:
             "close_mosaic": 0,
             "assigner": "widened",
         }
-        return specify(merge_changes(NETWORKS[network], {"settings": shared}), data="", seed=0)
+        return merge_changes(network_changes(network), {"settings": shared})
+
+    def spec(self, network: str) -> RunSpec:
+        return specify(self.design(network), data="", seed=0)
 
     def images(self, imgsz: int | None = None) -> tuple[ScaledImages, ScaledImages]:
         """The image caches of the train and val splits."""
@@ -76,9 +82,9 @@ class BenchConfig:
 
     def stock_arguments(self, network: str, seed: int = 0) -> dict[str, Any]:
         """The arguments of `stock_side.train` and `stock_side.make_step`."""
-        spec = self.spec(network)
-        return spec.settings.model_dump(include={"epochs", "imgsz", "batch"}) | {
-            "model": spec.model.model_dump(),
+        design = self.design(network)
+        return design.settings.model_dump(include={"epochs", "imgsz", "batch"}) | {
+            "model": design.model.model_dump(),
             "classes": self.dataset.index.classes,
             "data": str(self.yolo_export / "data.yaml"),
             "project": str(self.scratch / "stock"),

@@ -16,10 +16,11 @@ from repro.bench.timing import ProcessResult, Timing, median_seconds, run_module
 from repro.data.images import cpu_count
 from repro.data.watch import CONVERTED, INDEX
 from repro.errors import InputError
-from repro.models.yolo import YOLOv8
+from repro.models.yolo import YoloNetwork
 from repro.progress import counted
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store
+from repro.runner.checkpoints import load_checkpoint
 from repro.runner.trained import load_detector, trained_on
 from repro.schema import write_stored
 
@@ -107,10 +108,8 @@ def prediction(config: BenchConfig) -> list[Timing]:
     else:
         _, (folder,) = _our_training(config, "baseline")
     network = load_detector(folder, "best").network
-    if not isinstance(network, YOLOv8) or folder.run.spec.plugins:
-        raise InputError(
-            "--run: ultralytics can run only the built-in YOLO networks, with no plug-ins."
-        )
+    if not isinstance(network, YoloNetwork) or folder.run.spec.plugins:
+        raise InputError("--run: ultralytics can run only YOLO networks with no plug-ins.")
     weights = config.scratch / "weights.pt"
     torch.save({"model": as_stock_model(network, trained_on(folder).classes)}, weights)
     images = config.yolo_export / "images" / config.dataset.index.val
@@ -132,6 +131,34 @@ def prediction(config: BenchConfig) -> list[Timing]:
     return [Timing(f"prediction at {imgsz} pixels", "s", *times, folder.row)]
 
 
+def checkpoint(config: BenchConfig) -> list[Timing]:
+    """`repro score` of a checkpoint, under all four protocols, beside ultralytics' `val`."""
+    if not config.weights:
+        raise InputError("name a checkpoint to time, with --weights best.pt.")
+    loaded, dataset = load_checkpoint(config.weights, config.modules), config.dataset
+    # Saved afresh, so that ultralytics unpickles no file of unknown origin.
+    weights = config.scratch / "weights.pt"
+    torch.save({"model": as_stock_model(loaded.detector.network, loaded.classes)}, weights)
+    arguments = {
+        "weights": weights,
+        "modules": [plugin.path for plugin in loaded.spec.plugins.values()],
+        "data": config.yolo_export / "data.yaml",
+        "project": config.scratch / "stock",
+        "imgsz": config.imgsz,
+        "device": config.device_name,
+        "batch": 4 if config.device.type == "cpu" else 32,
+    }
+    command = ["score", config.weights.resolve(), "--dataset", dataset.name]
+    command += ["--imgsz", config.imgsz, "--device", config.device_name]
+    command += ["--modules", config.modules.resolve()] if config.modules else []
+    times = median_seconds(
+        lambda: run_module("repro", *command, home=config.home).seconds,
+        lambda: _run_stock(config.scratch, "validate", **arguments).seconds,
+        config.rounds,
+    )
+    return [Timing("scoring a checkpoint", "s", *times, config.weights.name)]
+
+
 def _our_training(
     config: BenchConfig, network: str, runs: int = 1
 ) -> tuple[ProcessResult, list[RunFolder]]:
@@ -147,7 +174,7 @@ def _our_training(
         splits[name] = entry.model_copy(update={"source": source})
     index = dataset.index.model_copy(update={"splits": splits, "workspace": str(home)})
     write_stored(folder / INDEX, index)
-    recipe = {"dataset": dataset.name, "rows": {network: config.spec(network).stated()}}
+    recipe = {"dataset": dataset.name, "rows": {network: config.design(network).stated()}}
     (home / "bench.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
     devices = ",".join([config.device_name] * min(runs, cpu_count()))
     options = "--seeds", runs, "--device", devices, "--step", config.step

@@ -66,6 +66,8 @@ class SelfTest:
             checks["agrees with the CPU"] = self.same_as_cpu
         checks["trains and resumes"] = self.trains_and_resumes
         checks["speed"] = partial(self.speed, "graph" if on_gpu else "eager")
+        if full and on_gpu:
+            checks["YOLO26's fast step"] = partial(self.graph_step, "graph", "yolo26n")
         if full and can_compile(self.config.device):
             checks["compiled step"] = partial(self.graph_step, "compiled")
             checks["compiled speed"] = partial(self.speed, "compiled")
@@ -73,10 +75,10 @@ class SelfTest:
             checks |= {name: partial(self.learns, name) for name in _OTHER_DETECTORS}
         return checks
 
-    def graph_step(self, kind: StepKind) -> str:
+    def graph_step(self, kind: StepKind, network: str = "baseline") -> str:
         """The check that every run makes of its graph, plus absolute limits on AMP's error."""
         messages: list[str] = []
-        stepper = self._trainer(self.config.spec("baseline"), kind, messages.append).stepper
+        stepper = self._trainer(self.config.spec(network), kind, messages.append).stepper
         stepper.capture(steps_left=0)
         comparison = stepper.comparison
         if stepper.kind != kind or not comparison:

@@ -11,15 +11,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from repro.augment.batch import Batch
 from repro.data.images import cpu_count
 from repro.devices.memory import peak_gb
+from repro.models.layer_network import LayerNetwork
 from repro.models.stock import ultralytics_attribute
-from repro.models.yolo import YOLOv8
+from repro.models.yolo import YoloNetwork, YOLOv8
+from repro.plugins.loading import load_plugins
+from repro.plugins.source import read_plugin
 from repro.recipes.design import ModelSpec
 
 _THREADS = torch.get_num_threads()  # set again after ultralytics, which leaves a core idle
+_NO_NEEDLESS_NMS = {"nms": False}  # a one-to-one branch predicts, as it does for us
 
 
 class Features(nn.Module):
@@ -34,28 +39,35 @@ class Features(nn.Module):
         return YOLOv8.features(self, images)  # type: ignore[arg-type]
 
 
-def as_stock_model(network: YOLOv8, classes: list[str]) -> Any:
+def as_stock_model(network: YoloNetwork, classes: list[str]) -> Any:
     """Wrap a network as a `DetectionModel`, for those that ultralytics cannot build itself."""
     model = ultralytics_attribute("nn.tasks.DetectionModel")(
         "yolov8n.yaml", nc=len(classes), verbose=False
     )
-    model.model, model.save = nn.Sequential(Features(network), network.head), []
-    for index, layer in enumerate(model.model):
-        layer.i, layer.f = index, -1
+    if isinstance(network, LayerNetwork):
+        layers, inputs = network.model, [layer.layer.inputs for layer in network.built]
+    else:
+        assert isinstance(network, YOLOv8)
+        layers, inputs = nn.Sequential(Features(network), network.head), [-1, -1]
+    model.model, model.save = layers, []
+    for index, (layer, sources) in enumerate(zip(model.model, inputs, strict=True)):
+        layer.i, layer.f = index, sources
+        model.save += [source % index for source in tree_leaves(sources) if source != -1]
     model.stride, model.names = network.head.stride, dict(enumerate(classes))
     return model
 
 
 def _trainer(model: dict[str, Any], classes: list[str], **arguments: Any) -> Any:
     spec, on_gpu = ModelSpec(**model), arguments["device"] != "cpu"
-    arguments |= {"model": f"yolov8{spec.scale}.yaml", "optimizer": "SGD", "pretrained": False}
+    arguments |= {"model": spec.config or f"yolov8{spec.scale}.yaml", **_NO_NEEDLESS_NMS}
+    arguments |= {"optimizer": "SGD", "pretrained": False}
     arguments |= {"cache": "ram", "plots": False, "deterministic": False, "close_mosaic": 0}
     arguments |= {"amp": on_gpu, "workers": cpu_count()}
     trainer_class = ultralytics_attribute("models.yolo.detect.DetectionTrainer")
     # The real AMP check downloads a model.
     ultralytics_attribute("engine.trainer").check_amp = lambda model: True
     trainer = trainer_class(overrides=arguments)
-    if spec.resolved() != ModelSpec(scale=spec.scale).resolved():
+    if not spec.config and spec.resolved() != ModelSpec(scale=spec.scale).resolved():
         trainer.model = as_stock_model(YOLOv8(spec, len(classes)), classes)
     return trainer
 
@@ -147,9 +159,16 @@ def predict(weights: str, **arguments: Any) -> None:
     model = ultralytics_attribute("YOLO")(weights)
     model.add_callback("on_predict_start", lambda _: torch.set_num_threads(_THREADS))
     for result in model.predict(
-        stream=True, save=True, show_labels=False, verbose=False, **arguments
+        stream=True, save=True, show_labels=False, verbose=False, **_NO_NEEDLESS_NMS, **arguments
     ):
         result.save_txt(f"{arguments['project']}/{Path(result.path).stem}.txt", save_conf=True)
+
+
+def validate(weights: str, modules: list[str], **arguments: Any) -> None:
+    load_plugins({path: read_plugin(Path(path)) for path in modules})  # the pickle names them
+    model = ultralytics_attribute("YOLO")(weights)
+    model.add_callback("on_val_start", lambda _: torch.set_num_threads(_THREADS))
+    model.val(plots=False, verbose=False, workers=cpu_count(), **_NO_NEEDLESS_NMS, **arguments)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 import torch
 
-from repro.bench.choices import NETWORKS, PARTS
+from repro.bench.choices import PARTS
 from repro.bench.config import BenchConfig
 from repro.bench.timing import Timing
 from repro.devices.describe import cpu_generation, hardware
@@ -19,8 +19,7 @@ def run_suite(config: BenchConfig, parts: list[str] | None, networks: list[str])
         if name not in PARTS:
             raise InputError(unknown("part", name, PARTS))
     for network in networks:
-        if network not in NETWORKS:
-            raise InputError(unknown("network", network, NETWORKS))
+        config.spec(network)  # so that a wrong name is refused before anything is timed
     timings: list[Timing] = []
     for name in parts:
         time_part = resolve_name(PARTS[name].function)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from repro.cli import data, deploy, measure, recipes, report, runs, score
+from repro.cli import costs, data, deploy, measure, recipes, report, runs, score
 from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.progress import notice
@@ -25,7 +25,8 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "list": recipes.list_recipes,
     "new": recipes.new,
-    "audit": measure.audit,
+    "audit": costs.audit,
+    "show": costs.show_layers,
     "run": runs.run,
     "status": runs.status,
     "remove": runs.remove,

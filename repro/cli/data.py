@@ -11,7 +11,7 @@ from repro.data.dataset import Dataset
 from repro.data.export import ExportFormat
 from repro.data.export import export as export_dataset
 from repro.data.library import dataset_names, open_dataset
-from repro.data.manifest import manifests
+from repro.data.manifest import manifest_names, manifests
 from repro.data.readers.layouts import DETECTABLE_LAYOUTS
 from repro.data.source_guard import outside_sources
 from repro.errors import InputError
@@ -37,7 +37,7 @@ def list_datasets(as_json: Json = False) -> None:
     Example: repro data list
     """
     home = workspace()
-    states = dict.fromkeys(manifests(), "not fetched")
+    states = dict.fromkeys(manifest_names(home), "not fetched")
     for name in dataset_names(home):
         dataset = Dataset.read(home / "datasets" / name)
         splits = dataset.index.splits
@@ -54,7 +54,9 @@ def list_datasets(as_json: Json = False) -> None:
 
 @app.command()
 def fetch(
-    name: Annotated[str, Argument(help=f"The published dataset: {', '.join(manifests())}.")],
+    name: Annotated[
+        str, Argument(help=f"{', '.join(manifests())}, or the YAML file of your own manifest.")
+    ],
     copies: Annotated[
         list[Path] | None,
         Option("--from", help="Your own zip or folder, in place of a download. Repeatable."),

@@ -5,18 +5,18 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from repro.cli.options import Device, Run, Slice, WhichEpoch, one_device
+from repro.cli.options import Device, Imgsz, Model, Modules, Slice, WhichEpoch, one_device, refuse
+from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
 from repro.errors import InputError
 from repro.files import is_taken
-from repro.progress import counted
+from repro.progress import counted, notice
 from repro.report.terminal import say
-from repro.results.store import Store
 from repro.workspace import workspace
 
 
 def predict(
-    run: Run,
+    model: Model,
     sources: Annotated[list[Path], Argument(help="Images, folders of them, and videos.")],
     out: Annotated[
         Path | None, Option(help="A new folder for the output. Default: one in predictions/.")
@@ -28,66 +28,76 @@ def predict(
         ),
     ] = 0.25,
     sliced: Slice = False,
-    checkpoint: WhichEpoch = "best",
+    checkpoint: WhichEpoch = None,
+    modules: Modules = None,
+    imgsz: Imgsz = None,
     device: Device = "auto",
 ) -> None:
-    """Detect objects with a finished run. Saves images with boxes, and predictions.json.
+    """Detect objects with a run or a checkpoint. Saves images with boxes, and predictions.json.
 
     Example: repro predict 3f2a9c photos/ flight.mp4 --slice
     """
-    from repro.runner import trained
+    from repro.cli.models import open_model
     from repro.runner.predict import fresh_folder, media_in, predict_media
 
-    folder = Store(workspace()).find(run)
-    classes, media = trained.trained_on(folder).classes, media_in(sources)
-    out = out or fresh_folder(workspace() / "predictions", folder.id)
+    trained, media = open_model(model, checkpoint, modules, imgsz), media_in(sources)
+    out = out or fresh_folder(workspace() / "predictions", trained.name)
     with outside_sources(workspace(), out):
-        detect = trained.detect_function(
-            folder, checkpoint, one_device(device), sliced, min_score=min_score
-        )
-        frames, objects = predict_media(detect, classes, media, out)
+        detect = trained.detect_function(one_device(device), sliced, min_score)
+        frames, objects = predict_media(detect, trained.classes, media, out)
     say(f"Found {counted(objects, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
 def export(
-    run: Run,
+    model: Model,
     form: Annotated[
         Literal["onnx", "visdrone", "coco"],
         Option("--format", help="The model as onnx, or its predictions as visdrone or coco."),
     ],
     out: Annotated[Path, Option(help="A new file; for visdrone, a new folder or .zip.")],
     dataset: Annotated[
-        str | None, Option(help="The dataset to predict on. Default: the run's.")
+        str | None, Option(help="The dataset to predict on. Default: the run's, or visdrone.")
     ] = None,
     split: Annotated[str | None, Option(help="The split to predict on, such as test-dev.")] = None,
+    numbering: Annotated[
+        str | None,
+        Option(
+            help="What the dataset calls a checkpoint's classes: NAME,NAME,... or the order of the "
+            "`dataset` or of its `source`. Default: the checkpoint's own names."
+        ),
+    ] = None,
     sliced: Slice = False,
-    checkpoint: WhichEpoch = "best",
+    checkpoint: WhichEpoch = None,
+    modules: Modules = None,
+    imgsz: Imgsz = None,
     device: Device = "auto",
 ) -> None:
-    """Write a run's model for deployment, or its predictions for a submission.
+    """Write a run or a checkpoint for deployment, or its predictions for a submission.
 
     Example: repro export 3f2a9c --format onnx --out model.onnx
     """
-    from repro.runner import trained
+    from repro.cli.models import open_model
 
     home = workspace()
-    folder = Store(home).find(run)
     if is_taken(out) and not out.is_dir():
         raise InputError(f"{out} exists already. Name a new file, or remove that one.")
-    if form == "onnx" and (dataset or split or sliced):
-        raise InputError("--dataset, --split and --slice go with predictions, not with onnx.")
+    if form == "onnx":
+        reason = "with predictions, not with onnx."
+        refuse(reason, dataset=dataset, split=split, slice=sliced, numbering=numbering)
+    trained = open_model(model, checkpoint, modules, imgsz, numbering)
     with outside_sources(home, out):
         if form == "onnx":
             from repro.inference.onnx import write_onnx
 
-            network = trained.load_detector(folder, checkpoint).network
-            imgsz = folder.run.spec.settings.imgsz
-            write_onnx(network, trained.trained_on(folder).classes, imgsz, out)
+            write_onnx(trained.detector.network, trained.classes, trained.settings.imgsz, out)
         else:
             from repro.scoring import coco_results, text_results
 
-            _, images = trained.open_split(home, folder, dataset, split)
-            detections = trained.predictions(folder, checkpoint, images, one_device(device), sliced)
+            data = open_dataset(home, dataset or trained.default_dataset)
+            images = data.split(split or data.default_split)
+            for caveat in trained.check(home, data, images):
+                notice(f"Note: {caveat}.", "yellow")
+            detections = trained.predictions(images, one_device(device), sliced)
             write = coco_results.write if form == "coco" else text_results.write_submission
             write(detections, images, out)
     say(f"Wrote {out}")

@@ -1,75 +1,40 @@
-"""`repro audit`, `repro bench` and `repro selftest`."""
+"""`repro bench` and `repro selftest`."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
 from repro.bench.choices import NETWORKS, PARTS
-from repro.cli.options import Device, Json, names, one_device, print_json
+from repro.cli.options import Device, Json, Modules, names, one_device, print_json
 from repro.data.library import SMOKE, open_dataset
 from repro.errors import WorkError
-from repro.recipes import catalog
-from repro.recipes.changes import change
-from repro.report import audits
+from repro.recipes.model_requests import check_imgsz
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
 from repro.results.records import StepChoice
 from repro.workspace import workspace
 
-_SLOW_PARTS = [name for name, part in PARTS.items() if not part.by_default]
-
-
-def audit(
-    recipes: Annotated[
-        list[str] | None, Argument(help="Recipes to audit. By default, all.")
-    ] = None,
-    latency: Annotated[
-        bool, Option("--latency", help="Also measure the latency of one image on --device.")
-    ] = False,
-    device: Device = "auto",
-    output_format: Annotated[
-        Literal["markdown"] | None,
-        Option("--format", help="Print Markdown in place of terminal tables."),
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Count parameters and GFLOPs beside the papers', and compare their tables with each other.
-
-    Example: repro audit table6 --latency
-    """
-    chosen_recipes, device = catalog.find(recipes or ["all"]), one_device(device)
-    from repro.devices.choose import pick_device
-    from repro.runner.audit import audit
-
-    entries = audit(chosen_recipes, pick_device(device) if latency else None)
-    if as_json:
-        print_json(entries)
-    elif output_format:
-        print(audits.audit_page(entries, chosen_recipes), end="")
-    else:
-        for name, sheet in audits.audit_sheets(entries).items():
-            say(name, "bold")
-            show(sheet)
-        say(audits.method(entries), "dim")
-        if notes := audits.inconsistencies(chosen_recipes):
-            say("\nInconsistencies in the papers:", "bold")
-            say("\n".join(f"- {note}" for note in notes))
+_ON_REQUEST = [name for name, part in PARTS.items() if not part.by_default]
 
 
 def bench(
     parts: Annotated[
         list[str] | None,
         Argument(
-            help=f"What to time: {', '.join(PARTS)}. By default, all but {', '.join(_SLOW_PARTS)}."
+            help=f"What to time: {', '.join(PARTS)}. By default, all but {', '.join(_ON_REQUEST)}."
         ),
     ] = None,
     dataset: Annotated[
         str, Option(help="The dataset to time on. It needs train and val splits.")
     ] = "smoke",
     networks: Annotated[
-        str, Option(help=f"Networks to time, with commas between: {', '.join(NETWORKS)}.")
+        str,
+        Option(
+            help=f"Networks to time, with commas between: {', '.join(NETWORKS)}, or any that "
+            "ultralytics ships, such as yolo11n.yaml."
+        ),
     ] = "baseline",
     imgsz: Annotated[int, Option(help="Input image size, in pixels.")] = 640,
     epochs: Annotated[int, Option(min=1, help="Epochs of each training run that is timed.")] = 2,
@@ -82,6 +47,10 @@ def bench(
     run: Annotated[
         str | None, Option(help="A trained run for `prediction`, in place of training one.")
     ] = None,
+    weights: Annotated[
+        Path | None, Option(help="An ultralytics checkpoint for `checkpoint`, such as best.pt.")
+    ] = None,
+    modules: Modules = None,
     device: Device = "auto",
     step: Annotated[
         StepChoice,
@@ -97,7 +66,7 @@ def bench(
     Example: repro bench assigner training --dataset visdrone --networks baseline,full-p2head
     """
     home, device = workspace(), one_device(device)
-    change("imgsz", imgsz)
+    check_imgsz(imgsz)
     data = open_dataset(home, dataset)
     data.for_training()
     from repro.bench.config import BenchConfig, resolve_step
@@ -108,7 +77,18 @@ def bench(
         torch_device = pick_device(device)
         kind = resolve_step(step, torch_device)
         config = BenchConfig(
-            home, Path(scratch), data, torch_device, imgsz, epochs, rounds, detections, run, kind
+            home,
+            Path(scratch),
+            data,
+            torch_device,
+            imgsz,
+            epochs,
+            rounds,
+            detections=detections,
+            run=run,
+            step=kind,
+            weights=weights,
+            modules=modules,
         )
         timings = run_suite(config, parts, names(networks) or [])
     if as_json:
@@ -146,8 +126,7 @@ def selftest(
     Example: repro selftest --device 0
     """
     device = one_device(device)
-    if imgsz is not None:
-        change("imgsz", imgsz)
+    check_imgsz(imgsz)
     from repro.bench.config import BenchConfig
     from repro.bench.selftest import SelfTest
     from repro.devices.choose import pick_device

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -19,12 +20,23 @@ Step = Annotated[
         "auto compiles only runs that are long enough to repay it."
     ),
 ]
-Run = Annotated[str, Argument(help="A run's id, its first digits, or its row's name.")]
+Model = Annotated[
+    str,
+    Argument(help="An ultralytics checkpoint, or a run: its id, first digits or row's name."),
+]
 WhichEpoch = Annotated[
-    Checkpoint, Option("--checkpoint", help="Use a run's best epoch, or its last.")
+    Checkpoint | None,
+    Option("--checkpoint", help="Use a run's best epoch, or its last. Default: best."),
+]
+Imgsz = Annotated[
+    int | None,
+    Option(help="The input size: an image's longer side. Default: the size it was trained at."),
 ]
 Slice = Annotated[
     bool, Option("--slice", help="Sliced inference (SAHI): also predict on full-resolution tiles.")
+]
+Modules = Annotated[
+    Path | None, Option(help="The Python file that defines the model's own modules.")
 ]
 Protocol = Annotated[
     str | None,
@@ -43,6 +55,17 @@ def names(text: str | None) -> list[str] | None:
     if not (items := [item.strip() for item in text.split(",") if item.strip()]):
         raise InputError("a list of names is empty. Give names with commas between, as in a,b.")
     return items
+
+
+def refuse(reason: str, **given: object) -> None:
+    """Refuse options that were given where they cannot apply."""
+    flags = [
+        f"--{name.replace('_', '-')}"
+        for name, value in given.items()
+        if value is not None and value is not False
+    ]
+    if flags:
+        raise InputError(f"{' and '.join(flags)} {'goes' if len(flags) == 1 else 'go'} {reason}")
 
 
 def one_device(text: str) -> str:

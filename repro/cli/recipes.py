@@ -7,8 +7,10 @@ from typer import Argument
 
 from repro.cli.options import Json, print_json
 from repro.recipes import catalog
-from repro.recipes.changes import assignments
+from repro.recipes.changes import assignments, map_paths
+from repro.recipes.design import Design
 from repro.report.layout import Column, Sheet
+from repro.report.sources import short_path
 from repro.report.terminal import say, show
 
 
@@ -45,8 +47,9 @@ def list_recipes(
     else:
         for name, recipe in recipes.items():
             say(f"{name}: {recipe.title}", "bold")
-            say(f"On {recipe.dataset}. {_described(assignments(recipe.stated()))}\n")
-            changes = [_described(assignments(row.stated())) for row in recipe.rows.values()]
+            folder = Path(name).parent
+            say(f"On {', '.join(recipe.datasets)}. {_described(recipe, folder)}\n")
+            changes = [_described(row, folder) for row in recipe.rows.values()]
             show(
                 Sheet(
                     [
@@ -57,8 +60,11 @@ def list_recipes(
             )
 
 
-def _described(changes: dict[str, object]) -> str:
-    return " ".join(f"{key}={value}" for key, value in changes.items())
+def _described(design: Design, folder: Path) -> str:
+    """With its files as the recipe in this folder names them."""
+    changes = map_paths(design.stated(), lambda _, path: short_path(path, folder))
+    matched = design.model_dump(include={"match_gflops"}, exclude_none=True)
+    return " ".join(f"{key}={value}" for key, value in (assignments(changes) | matched).items())
 
 
 def new(

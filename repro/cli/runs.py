@@ -20,7 +20,7 @@ from repro.results.records import StepChoice
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store
 from repro.runner.execute import execute, parse_devices, unfinished, workers_for
-from repro.runner.plan import Job, plan, register
+from repro.runner.plan import Job, fetched_only, plan, register
 from repro.workspace import workspace
 
 
@@ -75,6 +75,8 @@ def run(
     conditions = Conditions(smoke=smoke, changes=parse_assignments(changes or []))
     if executor == "local" and (partition or memory or sbatch):
         raise InputError("--partition, --memory and --sbatch go with --executor slurm.")
+    if "all" in recipes and not (smoke or dataset):
+        loaded = fetched_only(home, loaded, catalog.find([one for one in recipes if one != "all"]))
     jobs = plan(home, loaded, conditions, names(rows), seeds, dataset, data_may_be_missing=dry_run)
     if dry_run:
         _show_plan(home, jobs, devices, threads, step, as_json)

@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli import options
-from repro.cli.options import Device, Json, Protocol, Slice
+from repro.cli.options import Device, Imgsz, Json, Modules, Protocol, Slice, refuse
 from repro.data.dataset import Dataset
-from repro.data.leaks import scoring_caveats
-from repro.data.library import dataset_folder, open_dataset
+from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
 from repro.data.split import Kind, Split, is_test
 from repro.errors import InputError
@@ -19,7 +18,6 @@ from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_s
 from repro.report.table import shown_checkpoint
 from repro.report.terminal import say, show
 from repro.results.records import Checkpoint
-from repro.results.store import Store
 from repro.scoring.caveats import coverage_caveat, regions_caveat
 from repro.scoring.detections import Detections
 from repro.scoring.explain import explain as explain_gaps
@@ -32,7 +30,10 @@ from repro.workspace import workspace
 
 def score(
     predictions: Annotated[
-        str, Argument(help="A folder or zip of .txt files, a COCO results .json, or a run.")
+        str,
+        Argument(
+            help="A folder or zip of .txt files, a COCO results .json, a checkpoint .pt, or a run."
+        ),
     ],
     dataset: Annotated[
         str | None,
@@ -56,7 +57,8 @@ def score(
         str | None,
         Option(
             help="What the class numbers follow: the order of the `dataset` or of its `source`, "
-            "COCO category `ids`, or the detector's classes as NAME,NAME,... Default: inferred."
+            "COCO category `ids`, or the detector's classes as NAME,NAME,... Default: inferred, "
+            "or a checkpoint's own names."
         ),
     ] = None,
     category_base: Annotated[
@@ -84,42 +86,49 @@ def score(
             "that chose the best."
         ),
     ] = None,
+    modules: Modules = None,
+    imgsz: Imgsz = None,
     sliced: Slice = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score any detector's output, or a trained run, under every protocol.
+    """Score any detector's output, a checkpoint or a run, under every protocol.
 
     Example: repro score predictions.json --dataset visdrone --split val --explain
     """
+    from repro.cli.models import names_a_checkpoint, open_model
+    from repro.runner.trained import DEFAULT_DATASET, TrainedRun
+
     home, path = workspace(), Path(predictions).expanduser()
     protocol = known_protocol(protocol)
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--plot {plot}: name a .png or .pdf file.")
-    is_run = _names_a_run(path)
+    is_model = names_a_checkpoint(predictions) or _names_a_run(path)
     if (annotations or image_ids) and path.suffix.lower() != ".json":
         raise InputError("--annotations and --image-ids go with a COCO results .json.")
     caveats: list[str | None]
-    if is_run:
-        from repro.runner import trained
-
-        if numbering:
-            raise InputError("--numbering goes with result files. A run knows its classes.")
-        folder = Store(home).find(predictions)
-        data, gt = trained.open_split(home, folder, dataset, split)
+    if is_model:
+        reason = "with result files, not with a run or a checkpoint."
+        refuse(reason, format=layout, category_base=category_base, allow_missing=allow_missing)
+        model = open_model(predictions, checkpoint, modules, imgsz, numbering)
+        data = open_dataset(home, dataset or model.default_dataset)
+        gt = data.split(split or data.default_split)
+        caveats = [*model.check(home, data, gt)]
         _require_labels(data, gt, predictions)
-        used = trained.trained_on(folder)
-        caveats = [*scoring_caveats(dataset_folder(home, used.name), used, data, gt)]
-        epoch = shown_checkpoint(checkpoint, gt.name == used.val and is_test(gt.name))
-        if epoch == "last" and not checkpoint:
-            notice(f"Scoring the last epoch, since {gt.name} chose the best.")
-        detections = trained.predictions(folder, epoch, gt, options.one_device(device), sliced)
+        if isinstance(model, TrainedRun):
+            chose_the_best = gt.name == model.data.val and is_test(gt.name)
+            model.epoch = shown_checkpoint(checkpoint, chose_the_best)
+            if model.epoch == "last" and not checkpoint:
+                notice(f"Scoring the last epoch, since {gt.name} chose the best.")
+        detections = model.predictions(gt, options.one_device(device), sliced)
     else:
         from repro.scoring import coco_results, text_results
 
         if sliced:
-            raise InputError("--slice makes new predictions, and so needs a run.")
-        data = open_dataset(home, dataset or "visdrone")
+            raise InputError("--slice makes new predictions, and so needs a run or a checkpoint.")
+        reason = "with a model, not with result files."
+        refuse(reason, checkpoint=checkpoint, modules=modules, imgsz=imgsz)
+        data = open_dataset(home, dataset or DEFAULT_DATASET)
         gt = data.split(split or data.default_split)
         _require_labels(data, gt, "RUN")
         if path.suffix.lower() == ".json":

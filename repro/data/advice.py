@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from repro.data.holdout import plan_holdout
 from repro.data.index import Holdout
-from repro.data.manifest import manifests
+from repro.data.manifest import Manifest
 from repro.errors import InputError
 
 if TYPE_CHECKING:
     from repro.data.dataset import Dataset
 
 
-def fetch_command(name: str) -> str:
-    return f"repro data fetch {name}" + (" --from PATH" if manifests()[name].by_hand else "")
+def fetch_command(name: str, manifest: Manifest) -> str:
+    has_download = any(split.archive for split in manifest.splits.values()) and not manifest.by_hand
+    return f"repro data fetch {name}" + ("" if has_download else " --from PATH")
 
 
 def add_command(dataset: "Dataset", path: str | None = None, holdout: Holdout | None = None) -> str:
@@ -40,8 +41,8 @@ def add_command(dataset: "Dataset", path: str | None = None, holdout: Holdout | 
 
 def how_to_get_a_val(dataset: "Dataset") -> str:
     """For a dataset that cannot be trained on. A holdout is suggested only if it would work."""
-    if dataset.index.origin == "published":
-        return f"Get the rest with: {fetch_command(dataset.name)}"
+    if manifest := dataset.index.manifest:
+        return f"Get the rest with: {fetch_command(dataset.name, manifest)}"
     if dataset.index.parent:
         return "Draw a larger subset, or one with another --seed."
     holdout = Holdout(fraction=0.1)

@@ -11,7 +11,7 @@ from repro.data.holdout import drawn
 from repro.data.images import ImageInfo, read_image_info, thread_map
 from repro.data.images.stretch import STRETCH_RULE
 from repro.data.index import Source
-from repro.data.manifest import Manifest, manifests
+from repro.data.manifest import Manifest
 from repro.data.readers.base import ParsedSource, Sample
 from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind, Split
@@ -74,7 +74,7 @@ def _split(
     image_infos: dict[Path, ImageInfo],
     known_classes: Collection[str],
 ) -> Split:
-    manifest = manifests()[source.manifest] if source.manifest else None
+    manifest = source.published
     names = _class_names(parsed, source, manifest)
     in_order = list(dict.fromkeys(names)) if parsed.classes_ordered else sorted(set(names))
     # A grouping category that a stored dataset has as a class stays: its runs detect it.
@@ -86,7 +86,7 @@ def _split(
     class_map = np.array([*(classes.index(name) if name in classes else -1 for name in names), -1])
     samples = sorted(parsed.splits[source.part], key=_by_name)
     infos = [image_infos[sample.image] for sample in samples]
-    _check_stated_sizes(samples, infos, strict=manifest is None)
+    _check_stated_sizes(samples, infos, strict=not manifest or bool(source.own_manifest))
 
     sizes = np.array([(info.width, info.height) for info in infos], np.int64)
     image = np.repeat(np.arange(len(samples)), [len(sample.label) for sample in samples])
@@ -136,8 +136,11 @@ def _class_names(parsed: ParsedSource, source: Source, manifest: Manifest | None
             raise InputError(f"--classes: {unknown('class', missing[0], parsed.classes)}")
         return parsed.classes
     names = [manifest.rename.get(name, name) for name in parsed.classes]
-    if unknown_names := [name for name in names if name not in manifest.classes]:
+    known = [*manifest.classes, *manifest.leave_out, *parsed.groups]
+    if unknown_names := [name for name in names if name not in known]:
         problem = unknown("class", unknown_names[0], manifest.classes)
+        if source.own_manifest:
+            problem += " Or put it under the manifest's `classes`, `rename` or `leave_out`."
         raise InputError(f"{source.path} is not {manifest.title}: {problem}")
     return names
 

@@ -135,12 +135,12 @@ class Dataset:
             return "generated scenes"
         if self.index.subset_of:
             return f"seeded subset of {self.index.subset_of}"
-        if self.index.origin == "own":
+        if (manifest := self.index.manifest) is None:
             held_out = any(self.entry(name).source.draws for name in splits)
             return "val is a seeded share of the training images" if held_out else None
         shortfalls = []
         for name in splits:
-            entry, published = self.entry(name), manifests()[self.name].splits.get(name)
+            entry, published = self.entry(name), manifest.splits.get(name)
             if published and entry.images != published.images:
                 shortfalls.append(f"{name} has {entry.images:,} of {published.images:,} images")
             elif published and published.objects not in (None, entry.objects):
@@ -189,7 +189,8 @@ class Dataset:
 
     @property
     def _left_out(self) -> list[int]:
-        return [] if self.index.origin == "published" else self.index.leaks
+        """The papers' datasets are trained on as the papers had them."""
+        return [] if self.index.manifest in manifests().values() else self.index.leaks
 
     @property
     def _training_fingerprint(self) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from repro.data.manifest import Manifest, manifests
 from repro.data.watch import stamp
 from repro.schema import Record
 
@@ -47,8 +48,13 @@ class Source(Record):
     part: str  # the split's name in the source
     classes: list[str] | None = None  # the classes picked, in order
     manifest: str | None = None  # the published dataset's name, if this is one
+    own_manifest: Manifest | None = None  # a copy, if the user wrote it
     packed: Packed | None = None
     draws: list[Draw] = Field(default_factory=list)
+
+    @property
+    def published(self) -> Manifest | None:
+        return self.own_manifest or (manifests()[self.manifest] if self.manifest else None)
 
 
 class SplitEntry(Record):
@@ -86,6 +92,12 @@ class Index(Record):
     @property
     def fingerprints(self) -> dict[str, str]:
         return {name: entry.fingerprint for name, entry in self.splits.items()}
+
+    @property
+    def manifest(self) -> Manifest | None:
+        """Of a published dataset. All its splits were read under the same one."""
+        sources = [entry.source for entry in self.splits.values()]
+        return sources[0].published if sources and self.origin == "published" else None
 
     @property
     def parent(self) -> str | None:

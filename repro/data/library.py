@@ -6,7 +6,7 @@ from zipfile import is_zipfile
 from repro.data.advice import fetch_command
 from repro.data.dataset import Dataset
 from repro.data.index import Index, Packed, Source
-from repro.data.manifest import manifests
+from repro.data.manifest import Manifest, find_manifest, manifest_names
 from repro.data.watch import INDEX, first_release_stamp, stamp
 from repro.errors import InputError, unknown
 from repro.files import NOT_DATA, atomic_folder, plain_name
@@ -17,6 +17,11 @@ SMOKE = "smoke"
 
 class MissingDatasetError(InputError):
     """A published dataset has not been fetched yet."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        command = fetch_command(folder.name, manifest)
+        super().__init__(f"{folder.name} is not in {folder.parent} yet. Get it with: {command}")
+        self.manifest = manifest
 
 
 class SourceGoneError(InputError):
@@ -55,11 +60,9 @@ def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Datase
             return dataset.with_leaks()
     if name == SMOKE:
         return _generate_smoke(folder)
-    if name in manifests():
-        raise MissingDatasetError(
-            f"{name} is not in {folder.parent} yet. Get it with: {fetch_command(name)}"
-        )
-    problem = unknown("dataset", name, [*dataset_names(home), *manifests(), SMOKE])
+    if manifest := find_manifest(home, name):
+        raise MissingDatasetError(folder, manifest)
+    problem = unknown("dataset", name, [*dataset_names(home), *manifest_names(home), SMOKE])
     raise InputError(f"{problem} Or add it with: repro data add {name} --from PATH")
 
 

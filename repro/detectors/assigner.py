@@ -4,7 +4,8 @@ The plain algorithm, as in ultralytics' `TaskAlignedAssigner`, on (images, gt, a
 
 1. `metric = score**ALPHA * iou**BETA` where the anchor is inside the gt box, and 0 elsewhere.
 2. Each gt box picks its `TOPK` anchors by that metric.
-3. An anchor that several picked goes to the gt box with the highest IoU.
+3. An anchor that several picked goes to the gt box with the highest IoU. For YOLO26's one-to-one
+   branch, each gt box then keeps only its best anchor.
 4. The target score is the metric, scaled so that each gt box's highest equals its highest IoU.
 
 About one element in a thousand of those tensors has its anchor inside its box. Here those pairs are
@@ -12,6 +13,7 @@ listed from the labels alone, ahead of the forward pass, and each step runs on (
 What is left for the device has static shapes and never waits for the host.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +24,14 @@ from repro.arrays import Array, offsets_from_counts, ragged_arange
 from repro.augment.batch import Labels
 from repro.detectors.anchor_coverage import anchor_spans
 from repro.detectors.box_losses import BoxPairs, ciou
+from repro.detectors.box_losses import iou as iou_loss
 from repro.devices.transfer import to_device
 
 TOPK = 10  # anchors that a gt box picks
 ALPHA = 0.5
 BETA = 6
+
+Overlap = Callable[[BoxPairs], Tensor]  # at most 1, and higher for a better match
 
 
 class Candidates(NamedTuple):
@@ -55,7 +60,7 @@ def list_candidates(
 
     With `widen`, as in ultralytics 8.4, a short side counts as long as the second stride.
     """
-    boxes = _widen_boxes(labels.boxes, min_side=strides[1]) if widen else labels.boxes
+    boxes = _widen_boxes(labels.boxes, min_side=strides[:2][-1]) if widen else labels.boxes
     level_strides = np.array(strides)
     grid_sizes = np.array([width, height]) // level_strides[:, None]  # (levels, 2)
     level_starts = offsets_from_counts(grid_sizes.prod(axis=1))
@@ -106,39 +111,61 @@ def padding_candidates(pairs: int, anchors_in_batch: int) -> Candidates:
     )
 
 
+def ciou_overlap(boxes: BoxPairs) -> Tensor:
+    """What ultralytics takes for the IoU."""
+    return 1 - ciou(boxes)
+
+
+def iou_overlap(boxes: BoxPairs) -> Tensor:
+    return 1 - iou_loss(boxes)
+
+
 @torch.no_grad()
 def assign(
-    candidates: Candidates, pred_boxes: Tensor, score: Tensor, anchors_in_batch: int
+    candidates: Candidates,
+    pred_boxes: Tensor,
+    score: Tensor,
+    anchors_in_batch: int,
+    topk: int = TOPK,
+    keep_best: bool = False,
+    overlap: Overlap = ciou_overlap,
+    image_size: tuple[int, int] = (1, 1),
 ) -> Assignment:
     """Steps 1 to 4, from each pair's predicted xyxy, (pairs, 4), and its gt class's score."""
     anchor_index, index_in_gt = candidates.anchor_index, candidates.index_in_gt
     pair_index = torch.arange(len(anchor_index), device=anchor_index.device)
     gt_id = pair_index - index_in_gt  # the index of the gt box's first pair
 
-    # 1. The alignment metric. As in ultralytics, its IoU is CIoU, clamped at 0.
+    # 1. The alignment metric. From here on, IoU stands for the overlap measure, clamped at 0.
     pred_boxes = pred_boxes.T.contiguous().T  # a coordinate at a time, which vectorises
-    iou = 1 - ciou(BoxPairs(pred_boxes, candidates.gt_boxes, image_size=(1, 1)))
+    iou = overlap(BoxPairs(pred_boxes, candidates.gt_boxes, image_size)).float()
     iou = iou.clamp(min=0) * candidates.valid
     metric = score**ALPHA * iou**BETA
 
     # 2. Top k. Floats of one sign order as their bits do, so one integer sort orders by gt box and
     # then by falling metric. Each gt box's pairs keep their span, so `index_in_gt` is the rank.
     order = ((gt_id << 32) - metric.view(torch.int32)).argsort(stable=True)
-    in_topk = torch.zeros_like(candidates.valid).scatter(0, order, index_in_gt < TOPK)
+    in_topk = torch.zeros_like(candidates.valid).scatter(0, order, index_in_gt < topk)
     in_topk = in_topk & (metric > 0)
 
-    # 3. The highest IoU wins, even for a gt box that did not pick the anchor. The key's low bits
-    # give a tie to the first gt box, as argmax does.
+    # 3. The highest IoU wins, even for a gt box that did not pick the anchor.
     contested = _group_reduce(in_topk.int(), anchor_index, anchors_in_batch, "sum") > 1
-    iou_key = (iou.view(torch.int32).long() << 32) - pair_index
-    has_max_iou = iou_key == _group_reduce(iou_key, anchor_index, anchors_in_batch, "amax")
-    fg_mask = torch.where(contested, has_max_iou, in_topk)
+    fg_mask = torch.where(contested, _is_argmax(iou, anchor_index, anchors_in_batch), in_topk)
+    if keep_best:
+        fg_mask = fg_mask & _is_argmax(metric * fg_mask, gt_id, len(gt_id))
 
     # 4. Normalise within each gt box.
     metric, iou = metric * fg_mask, iou * fg_mask
     max_metric = _group_reduce(metric, gt_id, len(gt_id), "amax")
     max_iou = _group_reduce(iou, gt_id, len(gt_id), "amax")
     return Assignment(fg_mask, metric * max_iou / (max_metric + 1e-9))
+
+
+def _is_argmax(values: Tensor, group: Tensor, groups: int) -> Tensor:
+    """Which of these floats, none negative, is the largest of its group. The first wins a tie."""
+    position = torch.arange(len(values), device=values.device)
+    key = (values.view(torch.int32).long() << 32) - position
+    return key == _group_reduce(key, group, groups, "amax")
 
 
 def _group_reduce(values: Tensor, group: Tensor, groups: int, reduction: str) -> Tensor:

@@ -27,6 +27,9 @@ class Detector(InferenceModel):
     def loss(self, images: Tensor, targets: Any) -> LossTerms:
         """Named float32 terms, whose sum is minimised."""
 
+    def begin_epoch(self, epoch: int) -> None:
+        """Set, in place, whatever in the loss follows the epoch, which counts from 0."""
+
     def loss_weight(self, batch_size: int) -> float:
         """What the loss of a batch of this size is multiplied by, for the gradient."""
         return batch_size if self.reduction == "sum" else 1

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from repro.recipes.choices import BOX_LOSSES
 from repro.recipes.design import LossSpec
 
 EPS = 1e-7
@@ -183,9 +182,3 @@ def _area(wh: Tensor) -> Tensor:
 
 def _squared_length(vectors: Tensor) -> Tensor:
     return vectors.square().sum(1)
-
-
-def box_loss(spec: LossSpec, steps: int) -> BoxLoss:
-    """A function is the loss itself. A class is built from the spec and the run's steps."""
-    loss = BOX_LOSSES[spec.box]
-    return loss(spec, steps) if isinstance(loss, type) else loss

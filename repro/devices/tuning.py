@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from repro.devices.cpu.tuning import tune_malloc
+from repro.devices.layout import set_layout
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -64,4 +65,5 @@ def memory_format(device: torch.device, amp: bool = False) -> torch.memory_forma
 
 def move_module(module: Module, device: torch.device, amp: bool = False) -> Module:
     """Move a module to a device, in that device's layout."""
-    return module.to(device, memory_format=memory_format(device, amp))  # type: ignore[call-overload]
+    set_layout(module, memory_format(device, amp), device)
+    return module

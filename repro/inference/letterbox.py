@@ -9,14 +9,13 @@ from torch import Tensor
 from repro.arrays import Array
 from repro.boxes import xyxy_to_xywh
 from repro.devices.transfer import pinned_buffer
+from repro.models.yolo import PAD_VALUE
 
-PAD_VALUE = 114  # the grey of every canvas, in training too
 
-
-def letterbox_sizes(sizes: Array, imgsz: int) -> Array:
+def letterbox_sizes(sizes: Array, imgsz: int, stride: int = 32) -> Array:
     """Ultralytics' validation canvas, but by each image's own shape and not by its batch's."""
     aspects = sizes / sizes.max(axis=1, keepdims=True)
-    return np.ceil(aspects * imgsz / 32 + 0.5).astype(np.int64) * 32
+    return np.ceil(aspects * imgsz / stride + 0.5).astype(np.int64) * stride
 
 
 def letterbox(

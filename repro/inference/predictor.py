@@ -28,6 +28,7 @@ class InferenceModel(nn.Module, ABC):
     """All that a `Predictor` needs of a detector."""
 
     method: str  # how `predict` gets from raw outputs to boxes, for the record
+    size_multiple = 32  # of the sides of the letterbox
 
     @abstractmethod
     def predict(self, images: Tensor, max_det: int, min_score: float) -> list[Tensor]:
@@ -67,7 +68,7 @@ class Predictor:
 
         `sizes` are the original widths and heights, and `load_scaled` gives an image at `imgsz`.
         """
-        canvas_sizes = letterbox_sizes(sizes, self.imgsz)
+        canvas_sizes = letterbox_sizes(sizes, self.imgsz, self.detector.size_multiple)
         image_sizes = scaled_sizes(sizes, self.imgsz)
         pads = (canvas_sizes - image_sizes) // 2
         detections: dict[int, Array] = {}

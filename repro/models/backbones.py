@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from repro.models.attention import LSKA
 from repro.models.stock import SPPF, Conv
-from repro.recipes.choices import NODES, SCALES
+from repro.recipes.choices import SCALES
 from repro.recipes.design import ModelSpec
 
 
@@ -31,7 +31,7 @@ class Stages(nn.Module):
 def darknet(spec: ModelSpec) -> Stages:
     """YOLOv8's CSPDarknet."""
     channels, repeats = SCALES[spec.scale]
-    node = NODES[spec.backbone_node]
+    node = spec.piece("backbone_node")
     stem = Conv(3, channels[1], 3, 2)
     stages = []
     for level, depth in {2: 1, 3: 2, 4: 2, 5: 1}.items():

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from repro.recipes.choices import BACKBONES
 from repro.recipes.design import ModelSpec
 
 STRIDE = 4
@@ -24,7 +23,7 @@ class CenterNet(nn.Module):
 
     def __init__(self, spec: ModelSpec, classes: int) -> None:
         super().__init__()
-        self.backbone = BACKBONES[spec.backbone](spec)
+        self.backbone = spec.piece("backbone")(spec)
         channels = 64 if spec.slim else 256
         self.upward = nn.Sequential()
         for in_channels in (self.backbone.widths[-1], channels, channels):

@@ -16,7 +16,6 @@ from torchvision.ops.feature_pyramid_network import (
 )
 
 from repro.models.cascade import CascadeRoIHeads, Instances
-from repro.recipes.choices import BACKBONES
 from repro.recipes.design import ModelSpec
 
 # The customary 32 to 512 pixels would leave most VisDrone objects smaller than every anchor.
@@ -31,7 +30,7 @@ class BackboneWithFPN(nn.Module):
 
     def __init__(self, spec: ModelSpec, min_level: int) -> None:
         super().__init__()
-        self.body = BACKBONES[spec.backbone](spec)
+        self.body = spec.piece("backbone")(spec)
         self.min_level = min_level
         self.out_channels = channels = 64 if spec.slim else 256
         extra_levels = LastLevelMaxPool() if min_level == 2 else LastLevelP6P7(channels, channels)

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from repro.models.stock import Conv
-from repro.recipes.choices import DOWNSAMPLERS, FUSIONS, NODES, SCALES
+from repro.recipes.choices import DOWNSAMPLERS, SCALES
 from repro.recipes.design import ModelSpec
 
 
@@ -16,10 +16,10 @@ class FusionBlock(nn.Module):
         super().__init__()
         assert spec.fusion is not None
         self.arrive = resample
-        self.fusion = FUSIONS[spec.fusion](in_channels, out_channels)
+        self.fusion = spec.piece("fusion")(in_channels, out_channels)
         fused_channels = getattr(self.fusion, "width", out_channels)
         repeats = SCALES[spec.scale].repeats
-        self.node = NODES[spec.node](fused_channels, out_channels, repeats, False)
+        self.node = spec.piece("node")(fused_channels, out_channels, repeats, False)
 
     def forward(self, neighbour: Tensor, *same_level: Tensor) -> Tensor:
         return self.node(self.fusion([self.arrive(neighbour), *same_level]))

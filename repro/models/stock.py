@@ -48,7 +48,7 @@ def _isolated_import() -> Iterator[None]:
 
 
 def ultralytics_attribute(name: str) -> Any:
-    """Any other part of ultralytics, such as `nn.tasks.DetectionModel`, to compare ours with."""
+    """Any other part of ultralytics, such as `nn.tasks.DetectionModel`."""
     module, _, attribute = f"ultralytics.{name}".rpartition(".")
     return getattr(import_module(module), attribute)
 

@@ -1,4 +1,7 @@
-"""State-dict keys of ultralytics' YOLOv8 and of a ResNet, renamed to those of our networks."""
+"""State-dict keys of ultralytics' YOLOv8 and of a ResNet, and those of our networks."""
+
+import re
+from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
@@ -28,7 +31,7 @@ _FOUR_HEADS = {
     19: "neck.bottom_up.p3.arrive",
     21: "neck.bottom_up.p3.node",
 } | {layer + 6: name for layer, name in _THREE_HEADS.items()}
-
+_YOLOV8_BACKBONE = ("Conv", "Conv", "C2f", "Conv", "C2f", "Conv", "C2f", "Conv", "C2f", "SPPF")
 
 _RESNET = {
     "conv1": "backbone.stages.0.0",
@@ -49,13 +52,40 @@ def from_resnet(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def from_ultralytics(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Rename the `model.N.` keys of yolov8 or yolov8-p2. Any other key is left as it is."""
-    four_heads = any(key.startswith("model.28.") for key in state)
-    layers = _COMMON_LAYERS | (_FOUR_HEADS if four_heads else _THREE_HEADS)
-    prefixes = {f"model.{layer}": name for layer, name in layers.items()}
+def from_ultralytics(
+    state: dict[str, Tensor], modules: Mapping[int, str] | None = None
+) -> dict[str, Tensor]:
+    """Rename the `model.N.` keys that have a place in our YOLOv8. Any other is left as it is.
+
+    `modules` are the layers' class names, where those are known.
+    """
+    return _with_prefixes(state, _yolov8_prefixes(state, modules or {}))
+
+
+def to_ultralytics(
+    state: dict[str, Tensor], keys: Iterable[str], modules: Mapping[int, str]
+) -> dict[str, Tensor]:
+    """The reverse, for the layer list that has these keys and class names."""
+    prefixes = _yolov8_prefixes(keys, modules)
+    return _with_prefixes(state, {ours: theirs for theirs, ours in prefixes.items()})
+
+
+def _yolov8_prefixes(keys: Iterable[str], modules: Mapping[int, str]) -> dict[str, str]:
+    """In another layout, such as YOLO11's, a number past the backbone stands for another layer."""
+    numbers = {int(found[1]) for key in keys if (found := re.match(r"model\.(\d+)\.", key))}
+    layers = _COMMON_LAYERS | (_FOUR_HEADS if 28 in numbers else _THREE_HEADS)
+    if not numbers <= layers.keys():
+        layers = {
+            number: layers[number]
+            for number, name in enumerate(_YOLOV8_BACKBONE)
+            if modules.get(number, name) == name
+        }
+    return {f"model.{number}.": f"{name}." for number, name in layers.items()}
+
+
+def _with_prefixes(state: dict[str, Tensor], prefixes: dict[str, str]) -> dict[str, Tensor]:
     renamed = {}
     for key, tensor in state.items():
-        prefix = ".".join(key.split(".")[:2])
-        renamed[prefixes.get(prefix, prefix) + key[len(prefix) :]] = tensor
+        prefix = next(filter(key.startswith, prefixes), "")
+        renamed[prefixes.get(prefix, "") + key.removeprefix(prefix)] = tensor
     return renamed

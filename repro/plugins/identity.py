@@ -5,31 +5,53 @@ that the piece, or another statement that counts, uses. Comments, docstrings and
 Where that cannot be told from the source, as with `globals()`, every statement counts.
 """
 
+import ast
 import builtins
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from repro.files import digest
 from repro.plugins.source import Dotted, PluginFile, module_name
 from repro.plugins.statements import Statement, top_level_statements
 
+ARGUMENTS = "ARGUMENTS"  # the dict in which a modules file says how each is built
 _TOP_FILE = "<plug-in>.py"  # so that the plug-in's own file can be renamed
 
 
 def code_digest(plugin: PluginFile, name: str) -> str:
     """Of the piece that the file defines under this name."""
-    return _code_digest(((_TOP_FILE, plugin.source), *sorted(plugin.imports.items())), name)
+    return _summary(_files(plugin, plugin.source), (name,)).digest
+
+
+def modules_digest(plugin: PluginFile, names: list[str]) -> str | None:
+    """Of these modules of a model YAML, with their entries in `ARGUMENTS`.
+
+    It is None if the file leaves them all as ultralytics has them.
+    """
+    source = _without_other_entries(plugin.source, tuple(names))
+    summary = _summary(_files(plugin, source), (*names, ARGUMENTS, "__all__"))
+    return None if summary.is_stock else summary.digest
+
+
+class _Summary(NamedTuple):
+    digest: str
+    is_stock: bool  # all that counts is imports from ultralytics, under their own names
+
+
+def _files(plugin: PluginFile, source: str) -> tuple[tuple[str, str], ...]:
+    return ((_TOP_FILE, source), *sorted(plugin.imports.items()))
 
 
 @cache
-def _code_digest(files: tuple[tuple[str, str], ...], name: str) -> str:
+def _summary(files: tuple[tuple[str, str], ...], names: tuple[str, ...]) -> _Summary:
     try:
         modules = {module_name(file): top_level_statements(file, source) for file, source in files}
     except (SyntaxError, ValueError, RecursionError):  # loading it will name the line
-        return digest(files)
-    counted = _Reach(modules).counted_from((*module_name(_TOP_FILE), name))
+        return _Summary(digest(files), is_stock=False)
+    counted = _Reach(modules).counted_from([(*module_name(_TOP_FILE), name) for name in names])
     has_effects = any(statement.has_effects for statement in counted)
     code = []
     for module, statements in modules.items():
@@ -37,7 +59,46 @@ def _code_digest(files: tuple[tuple[str, str], ...], name: str) -> str:
         trees = [statement.code for statement in kept]
         if trees:  # order counts, except among definitions that each have a name to themselves
             code.append((module, trees if has_effects or _rebinds(kept) else sorted(trees)))
-    return digest(code)
+    return _Summary(digest(code), all(map(_imports_stock, counted)))
+
+
+def _imports_stock(statement: Statement) -> bool:
+    target = statement.alias_of
+    if [name[-1] for name in statement.binds] == ["__all__"]:
+        return True
+    return bool(
+        target and target[0] == "ultralytics" and statement.binds[0][-1] in ("*", target[-1])
+    )
+
+
+@cache
+def _without_other_entries(source: str, names: tuple[str, ...]) -> str:
+    """So that a module added for one row makes no new runs of the others."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return source
+    uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    for node in [node for node in tree.body if isinstance(node, ast.Assign)]:
+        target, table = " ".join(map(ast.unparse, node.targets)), node.value
+        if uses[target] != 1:  # other code may read any entry
+            continue
+        if target == "__all__" and isinstance(table, ast.List | ast.Tuple) and _plain(table.elts):
+            listed = ast.literal_eval(table)
+            table.elts = [ast.Constant(name) for name in names if name in listed]
+        elif target == ARGUMENTS and isinstance(table, ast.Dict) and _plain(table.keys):
+            keys = [ast.literal_eval(key) for key in table.keys if key]
+            entries = dict(zip(keys, table.values, strict=True))
+            used = [name for name in names if name in entries]
+            table.keys = [ast.Constant(name) for name in used]
+            table.values = [entries[name] for name in used]
+            if not used:
+                tree.body.remove(node)
+    return ast.unparse(tree)
+
+
+def _plain(nodes: Sequence[ast.expr | None]) -> bool:
+    return all(isinstance(node, ast.Constant) for node in nodes)
 
 
 def _rebinds(statements: list[Statement]) -> bool:
@@ -57,9 +118,9 @@ class _Reach:
                 self.binders[name].append(statement)
         self.longest_name = max(map(len, modules)) + 2  # cut here, so that import cycles end
 
-    def counted_from(self, piece: Dotted) -> set[Statement]:
+    def counted_from(self, pieces: list[Dotted]) -> set[Statement]:
         counted = set(self._always_run())
-        names = [piece, *(name for statement in counted for name in statement.uses)]
+        names = [*pieces, *(name for statement in counted for name in statement.uses)]
         followed: set[Dotted] = set()
         while names:
             name = names.pop()[: self.longest_name]

@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -23,6 +23,7 @@ from typing import Any
 
 from repro.errors import InputError, unknown
 from repro.files import digest
+from repro.plugins.patches import patches_of, undo_patches
 from repro.plugins.source import LIBRARIES, PluginFile, module_name
 from repro.progress import notice
 
@@ -32,16 +33,27 @@ _modules: dict[str, ModuleType] = {}  # by `DIGEST.py`
 
 
 def load_plugins(plugins: dict[str, PluginFile]) -> None:
-    """Run a run's files, so that `loaded_piece` finds what they define."""
+    """Run a run's files, so that `loaded_piece` finds what they define.
+
+    What they patch in ultralytics or torch.nn holds until the next run's files are loaded.
+    """
+    undo_patches()
     folders: dict[Path, list[PluginFile]] = defaultdict(list)
     for plugin in plugins.values():
         folders[Path(plugin.path).parent].append(plugin)
     for key, plugin in plugins.items():
         package = _Package.of(folders[Path(plugin.path).parent])
+        name = f"{package}.{_top_module(plugin)}"
         try:
-            _modules[key] = import_module(f"{package}.{_top_module(plugin)}")
+            with patches_of(name):
+                _modules[key] = import_module(name)
         except Exception as error:
             raise blame(plugin, error) from None
+
+
+def loaded_names(key: str) -> dict[str, Any]:
+    """All that the file `DIGEST.py` defines or imports."""
+    return vars(_modules[key])
 
 
 def loaded_piece(reference: str) -> Any:
@@ -64,13 +76,19 @@ def where_defined(plugin: PluginFile, piece: Any) -> str:
 
 def blame(plugin: PluginFile, error: Exception, otherwise: str | None = None) -> InputError:
     """An error in the user's terms: at the last line of their files that ran, if any did."""
+    return InputError(users_error([plugin], error, otherwise or plugin.path))
+
+
+def users_error(plugins: Iterable[PluginFile], error: Exception, otherwise: str = "") -> str:
+    """The text of `blame`. It has no place in it if none of their code ran and none is given."""
+    paths = {path for plugin in plugins for path in plugin.paths}
     frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         frames.append((error.filename or "", error.lineno))
-    locations = [f"{path}, line {line}" for path, line in frames if path in plugin.paths]
-    location = locations[-1] if locations else otherwise or plugin.path
+    locations = [f"{path}, line {line}" for path, line in frames if path in paths]
+    location = locations[-1] if locations else otherwise
     message = re.sub(rf"{PACKAGE_PREFIX}\w+\.", "", str(error))
-    return InputError(f"{location}: {type(error).__name__}: {message}")
+    return ": ".join(filter(None, [location, type(error).__name__, message]))
 
 
 def _top_module(plugin: PluginFile) -> str:

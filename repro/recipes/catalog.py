@@ -5,11 +5,12 @@ from collections.abc import Collection
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from repro.errors import InputError, unknown
 from repro.recipes.changes import assignments, change, merge_changes, with_absolute_paths
 from repro.recipes.design import Design, Settings
+from repro.recipes.model_files import find_model_file, load_model_yaml
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.schema import read_yaml
 from repro.workspace import BUNDLED
@@ -51,8 +52,13 @@ def load(path: Path) -> Recipe:
     if not recipe.rows:
         raise InputError(f"{path} has no rows. List them under `rows:`, or give a `grid:`.")
     ordered = [row for claim in recipe.orderings for row in claim.better + claim.worse]
+    matched = [row.match_gflops for row in recipe.rows.values()]
+    claimed_on = [dataset for row in recipe.rows.values() for dataset in row.claimed_on]
+    if recipe.datasets[0] in claimed_on:
+        raise InputError(f"{path}: claims on the first dataset go under `claimed`.")
     references: list[tuple[str, list[str], Collection[str]]] = [
-        ("row", [recipe.baseline, *ordered] if recipe.baseline else ordered, recipe.rows),
+        ("row", list(filter(None, [recipe.baseline, *ordered, *matched])), recipe.rows),
+        ("dataset", claimed_on, recipe.datasets),
         ("tick", [tick for row in recipe.rows.values() for tick in row.ticked], recipe.ticks),
         ("setting", recipe.varies, Settings.model_fields),
     ]
@@ -62,15 +68,34 @@ def load(path: Path) -> Recipe:
     for row, smoke in product(recipe.rows, (False, True)):
         try:
             recipe.refuse_unread_keys(row, Conditions(smoke=smoke))
+            _check_cost_match(recipe, row)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return recipe
 
 
+def _check_cost_match(recipe: Recipe, name: str) -> None:
+    row = recipe.rows[name]
+    if not row.match_gflops:
+        return
+    if recipe.rows[row.match_gflops].match_gflops:
+        raise InputError(
+            f"row {name} matches the GFLOPs of {row.match_gflops}, which has no input size of its "
+            "own. Name a row without match_gflops."
+        )
+    if "imgsz" in row.settings.model_fields_set | row.smoke.settings.model_fields_set:
+        raise InputError(f"row {name} has an imgsz, and match_gflops would choose one. Keep one.")
+
+
 def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
     if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself.")
-    recipe = _expanded(read_yaml(path, Recipe), path)
+    try:
+        recipe = _expanded(read_yaml(path, Recipe), path)
+    except InputError:
+        if holds_a_model(path):
+            raise InputError(_not_a_recipe(str(path))) from None
+        raise
     if recipe.extends is None:
         return recipe
     if (base_path := path.parent / recipe.extends).is_file():
@@ -104,7 +129,7 @@ def _departures(base: Recipe, merged: Recipe) -> list[str]:
         return []
 
     def terms(recipe: Recipe, row: str) -> dict[str, object]:
-        shared = {"dataset": recipe.dataset, "protocol": recipe.protocol}
+        shared = {"dataset": recipe.datasets[0], "protocol": recipe.protocol}
         # A claimed figure is judged as a gain over the baseline. An ordering names both sides.
         shared |= {"baseline": recipe.baseline_row} if claimants else {}
         return assignments(recipe.design(row).model_dump()) | shared
@@ -113,7 +138,7 @@ def _departures(base: Recipe, merged: Recipe) -> list[str]:
     for name in [*claimants, *ordered, *([base.baseline_row] if claimants else [])]:
         if name in base.rows:
             old, new = terms(base, name), terms(merged, name)
-            changed = (key for key in new if new[key] != old[key])
+            changed = (key for key in new if new[key] != old.get(key))
             departures += [f"{key}={Path(str(new[key])).name}" for key in changed]
     return list(dict.fromkeys(departures))
 
@@ -143,16 +168,24 @@ def _grid_rows(recipe: Recipe, path: Path) -> dict[str, Row]:
         raise InputError(f"{path}: the grid has over {MAX_ROWS:,} rows, which is the limit.")
     rows = {}
     for values in product(*recipe.grid.values()) if recipe.grid else ():
-        name = "-".join(str(value).rpartition(":")[2] for value in values)
-        if name in rows or name in recipe.rows:
-            raise InputError(f"{path}: the grid gives a second row named {name}.")
         try:
-            rows[name] = Row.model_validate(
-                merge_changes(*map(change, recipe.grid, values)).stated()
-            )
+            row = Row.model_validate(merge_changes(*map(change, recipe.grid, values)).stated())
         except InputError as error:
             raise InputError(f"{path}, grid: {error}") from None
+        name = "-".join(map(_in_a_name, values))
+        if name in rows or name in recipe.rows:
+            raise InputError(f"{path}: the grid gives a second row named {name}.")
+        rows[name] = row
     return rows
+
+
+def _in_a_name(value: Any) -> str:
+    """A grid's value: `nwd-12.8` for a plug-in with its argument, and `3x5` for a list."""
+    if isinstance(value, dict):
+        return "-".join(map(_in_a_name, value.values()))
+    if isinstance(value, list):
+        return "x".join(map(_in_a_name, value))
+    return str(value).rpartition(":")[2]
 
 
 def full_name(request: str) -> str | None:
@@ -163,7 +196,28 @@ def full_name(request: str) -> str | None:
     return None
 
 
+def holds_a_model(path: Path) -> bool:
+    """Whether a YAML file is meant as a layer list, even if it is a broken one."""
+    try:
+        document, _ = load_model_yaml(path)
+    except InputError:
+        return False
+    keys = set(document) if isinstance(document, dict) else set()
+    return bool(keys & {"backbone", "head", "scales"}) and not keys & {"rows", "grid", "extends"}
+
+
+def _not_a_recipe(config: str) -> str:
+    return (
+        f"{config} is a model, and not a recipe. To train it, make it a row of a recipe:\n\n"
+        f"rows:\n  mine:\n    model:\n      config: {config}\n\n"
+        "Add `modules: FILE.py` under that if it has modules of its own. "
+        "`repro audit` and `repro show` take it as it is."
+    )
+
+
 def _not_found(request: str) -> str:
+    if (file := find_model_file(request)) and holds_a_model(file):
+        return _not_a_recipe(request)
     if request.lower().endswith((".yaml", ".yml")):
         return f"there is no recipe file {request}."
     if choices := [name for name in built_in() if name.endswith(f"/{request}")]:

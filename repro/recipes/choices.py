@@ -105,6 +105,14 @@ BOX_LOSSES = Registry(
     }
 )
 
+# A function of (logits, targets), or a module built from (loss_spec, steps)
+CLASS_LOSSES = Registry({"bce": "repro.detectors.class_losses:bce"})
+
+# As a box loss, but higher for a better match: at most 1, and taken as 0 where it is negative
+OVERLAPS = Registry(
+    {"ciou": "repro.detectors.assigner:ciou_overlap", "iou": "repro.detectors.assigner:iou_overlap"}
+)
+
 
 class Scale(NamedTuple):
     """One of YOLOv8's sizes."""
@@ -117,6 +125,8 @@ SCALES = {
     "n": Scale({1: 16, 2: 32, 3: 64, 4: 128, 5: 256}, repeats=1),
     "s": Scale({1: 32, 2: 64, 3: 128, 4: 256, 5: 512}, repeats=1),
     "m": Scale({1: 48, 2: 96, 3: 192, 4: 384, 5: 576}, repeats=2),
+    "l": Scale({1: 64, 2: 128, 3: 256, 4: 512, 5: 512}, repeats=3),
+    "x": Scale({1: 80, 2: 160, 3: 320, 4: 640, 5: 640}, repeats=3),
 }
 
 
@@ -152,16 +162,22 @@ DETECTORS = {
     ),
 }
 
+# The same YOLO detector, with the network that `model.config` describes.
+LAYER_LIST = "a model YAML"
+_LAYER_LIST_KEYS = ("model.config", "model.modules", "model.scale", "loss", "assigner")
+FAMILIES = DETECTORS | {LAYER_LIST: Family(DETECTORS["yolov8"].builder, _LAYER_LIST_KEYS, ())}
+
 
 @cache
-def reads(detector: str, key: str) -> bool:
+def reads(family: str, key: str) -> bool:
     """Whether a family is changed by a key, which is spelt as `--set` takes it."""
-    if {key, key.partition(".")[0]} & set(DETECTORS[detector].reads):
+    key = ".".join(key.split(".")[:2])  # a plug-in's arguments are read if it is
+    if {key, key.partition(".")[0]} & set(FAMILIES[family].reads):
         return True
     is_setting = "." not in key
-    listed = any(key in family.reads for family in DETECTORS.values())
+    listed = any(key in other.reads for other in FAMILIES.values())
     return key == "model.detector" or (is_setting and not listed)
 
 
-def takes_backbone(detector: str, backbone: str) -> bool:
-    return backbone in DETECTORS[detector].backbones or is_plugin(backbone)
+def takes_backbone(family: str, backbone: str) -> bool:
+    return backbone in FAMILIES[family].backbones or is_plugin(backbone)

@@ -27,7 +27,9 @@ def disagreements(recipes: Recipes) -> list[Disagreement]:
     row_names: dict[str, str] = {}
     for name, recipe in recipes.items():
         for row_name, row in recipe.rows.items():
-            run = specify(recipe.design(row_name), recipe.dataset, seed=0).id
+            if row.match_gflops:  # which run it is takes a count to tell
+                continue
+            run = specify(recipe.design(row_name), recipe.datasets[0], seed=0).id
             row_names.setdefault(run, row_name)
             for metric in METRIC_TITLES:
                 if (figure := getattr(row.claimed, metric)) is not None:

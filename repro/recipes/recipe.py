@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from repro.errors import InputError
-from repro.recipes.changes import assignments, map_paths, merge_changes, unread_keys
-from repro.recipes.choices import DETECTORS
+from repro.recipes.arguments import no_arguments, split_key
+from repro.recipes.changes import (
+    assignments,
+    map_paths,
+    merge_changes,
+    unread_keys,
+    without_overruled,
+)
+from repro.recipes.choices import FAMILIES
 from repro.recipes.design import Changes, Design, one_of
 from repro.schema import Strict
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
@@ -45,7 +52,9 @@ class Claimed(Strict):
 class Row(Design):
     """What sets one row apart from the rest of its table."""
 
-    claimed: Claimed = Claimed()
+    match_gflops: str | None = None  # the row whose cost decides this one's input size
+    claimed: Claimed = Claimed()  # on the recipe's first dataset
+    claimed_on: dict[str, Claimed] = Field(default_factory=dict)  # on its others
     ticked: list[str] = Field(default_factory=list)
     smoke: Design = Design()
 
@@ -73,7 +82,7 @@ class Conditions(Strict):
     def relative_to(self, home: Path) -> Self:
         """For storing: a file in the workspace is `./PATH`, so that both can move together."""
 
-        def shorten(path: str) -> str:
+        def shorten(key: str, path: str) -> str:
             inside = Path(path).is_relative_to(home)
             return f"./{Path(path).relative_to(home).as_posix()}" if inside else path
 
@@ -81,9 +90,9 @@ class Conditions(Strict):
 
     def located_in(self, home: Path) -> Self:
         """The inverse of `relative_to`."""
-        return self._with_paths(lambda path: str(home / path) if path.startswith("./") else path)
+        return self._with_paths(lambda _, path: str(home / path) if path.startswith("./") else path)
 
-    def _with_paths(self, convert: Callable[[str], str]) -> Self:
+    def _with_paths(self, convert: Callable[[str, str], str]) -> Self:
         return self.model_copy(update={"changes": map_paths(self.changes, convert)})
 
 
@@ -94,11 +103,11 @@ class Recipe(Design):
     title: str = ""
     paper: str | None = None
     aliases: list[str] = Field(default_factory=list)
-    dataset: str = "visdrone"
+    dataset: str | Annotated[list[str], Field(min_length=1)] = "visdrone"
     protocol: Annotated[str, one_of(PROTOCOLS)] = DEFAULT_PROTOCOL
     baseline: str | None = None
     rows: dict[str, Row] = Field(default_factory=dict)
-    grid: dict[str, list[str | float]] = Field(default_factory=dict)  # a row for each combination
+    grid: dict[str, list[Any]] = Field(default_factory=dict)  # a row for each combination
     ticks: list[str] = Field(default_factory=list)  # an ablation's columns
     varies: list[str] = Field(default_factory=list)  # settings in which rows differ by custom
     orderings: list[Ordering] = Field(default_factory=list)
@@ -109,22 +118,38 @@ class Recipe(Design):
     departs: SkipJsonSchema[list[str]] = Field(default_factory=list)
 
     @property
+    def datasets(self) -> list[str]:
+        return [self.dataset] if isinstance(self.dataset, str) else [*dict.fromkeys(self.dataset)]
+
+    def on(self, dataset: str) -> Self:
+        """With this one of its datasets alone, and the claims there. By default, the first."""
+        if dataset not in self.datasets[1:]:
+            return self.model_copy(update={"dataset": self.datasets[0]})
+        rows = {
+            name: row.model_copy(update={"claimed": row.claimed_on.get(dataset, Claimed())})
+            for name, row in self.rows.items()
+        }
+        return self.model_copy(update={"dataset": dataset, "rows": rows})
+
+    @property
     def baseline_row(self) -> str:
         return self.baseline or next(iter(self.rows))
 
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
         """A row in full. Precedence: recipe, smoke, `--set`, then the row's own keys.
 
-        Of the row's keys, those in `varies` come before smoke and `--set`, and so give way to them.
+        Of the row's keys, those in `varies` give way to smoke and `--set`, as do its plug-ins'
+        arguments. The input size of a row with `match_gflops` is still to be worked out.
         """
         conditions = conditions or Conditions()
+        tested = self._tested(row, conditions)
         return merge_changes(
             self.stated(),
             self.rows[row].stated(),
             SMOKE if conditions.smoke else {},
             self.rows[row].smoke.stated() if conditions.smoke else {},
-            conditions.changes,
-            self._tested(row, conditions),
+            without_overruled(conditions.changes, by=tested),
+            tested,
         )
 
     def kept_against(self, row: str, conditions: Conditions) -> list[str]:
@@ -135,13 +160,18 @@ class Recipe(Design):
 
     def refuse_unread_keys(self, row: str, conditions: Conditions) -> None:
         """A row must not seem to test what its detector family ignores."""
-        detector = self.design(row, conditions).model.detector
-        if unread := unread_keys(detector, self._stated_by(row, conditions)):
-            family = DETECTORS[detector]
+        design, stated = self.design(row, conditions), self._stated_by(row, conditions)
+        for key, piece in design.stray_arguments(stated).items():
             raise InputError(
-                f"row {row} states {', '.join(unread)}, which {detector} does not read. Take that "
-                f"out of the row. Besides the training settings, {detector} reads "
-                f"{', '.join(family.reads)}; its backbones are {', '.join(family.backbones)}."
+                f"row {row} states {key}, but {no_arguments(key.split('.')[1], piece)}"
+            )
+        name = design.model.family
+        if unread := unread_keys(name, stated):
+            keys, backbones = ", ".join(FAMILIES[name].reads), ", ".join(FAMILIES[name].backbones)
+            raise InputError(
+                f"row {row} states {', '.join(unread)}, which {name} does not read. Take that "
+                f"out of the row. Besides the training settings, {name} reads {keys}"
+                + (f"; its backbones are {backbones}." if backbones else ".")
             )
 
     def _stated_by(self, row: str, conditions: Conditions) -> Changes:
@@ -150,6 +180,27 @@ class Recipe(Design):
 
     def _tested(self, row: str, conditions: Conditions) -> Changes:
         return {
-            section: {key: value for key, value in values.items() if key not in self.varies}
+            section: {
+                key: value
+                for key, value in values.items()
+                if not (key in self.varies or self._gives_way(row, section, key, conditions))
+            }
             for section, values in self._stated_by(row, conditions).items()
         }
+
+    def _gives_way(self, row: str, section: str, key: str, conditions: Conditions) -> bool:
+        """Whether `--set` replaces this argument: not if it is what sets a plug-in's rows apart."""
+        (piece_key, argument), asked = split_key(key), conditions.changes.get(section, {})
+        if not (argument and key in asked):
+            return False
+        piece, value = (self._stated_value(row, section, name) for name in (piece_key, key))
+        return asked.get(piece_key, piece) == piece and all(
+            self._stated_value(other, section, key) == value
+            for other in self.rows
+            if self._stated_value(other, section, piece_key) == piece
+        )
+
+    def _stated_value(self, row: str, section: str, key: str) -> Any:
+        """By the row or else by the recipe."""
+        own, shared = getattr(self.rows[row], section), getattr(self, section)
+        return getattr(own if key in own.model_fields_set else shared, key, None)

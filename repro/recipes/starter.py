@@ -6,6 +6,7 @@ from pathlib import Path
 
 from repro.errors import InputError
 from repro.files import is_taken, write_text
+from repro.recipes.design import PIECES
 from repro.recipes.recipe import Recipe
 
 SCHEMA_FILE = "recipe.schema.json"
@@ -19,22 +20,32 @@ title: My idea beside the baseline
 
 dataset: visdrone
 
+# The defaults are those of 2023, for the papers' sake. `protocol` and `assigner` here are those of
+# today's ultralytics, which a reader will compare your baseline with. Its assigner gives tiny
+# objects anchors, so an idea that only wins over the old one may win nothing today.
+protocol: ultralytics-8.4
+
 # What all rows share. Any key of `repro run --set` can go under model, loss or settings.
-settings: {{epochs: 300, imgsz: 640}}
+settings: {{epochs: 300, imgsz: 640, assigner: widened}}
 
 baseline: baseline
 rows:
-  baseline: {{}}
+  baseline: {{}}  # YOLOv8n
+  # Any ultralytics model YAML. For your own: {{config: mine.yaml, modules: blocks.py}}
+  yolo11n:
+    model: {{config: yolo11n.yaml}}
   # A piece of your own is FILE.py:NAME. The file is code, and runs.
   my-attention:
     model: {{attention: "{plugin}:SpatialGate"}}
   my-loss:
-    loss: "{plugin}:squared_iou"
+    loss: {{use: "{plugin}:power_iou", power: 2}}
+  # The control for a costlier network: the baseline, at the input size that costs as much.
+  # equal-cost: {{match_gflops: my-attention}}
 
-# Or, in place of rows, one for each combination:
+# Further rows, one for each combination. A swept number is plotted.
 # grid:
-#   neck: [pan, bifpn]
-#   loss: [ciou, wiou-v3]
+#   loss: ["{plugin}:power_iou"]
+#   loss.box.power: [1.5, 3, 4]
 """
 
 _PLUGIN = '''\
@@ -56,9 +67,9 @@ class SpatialGate(nn.Module):
         return x * self.gate(x).sigmoid()
 
 
-def squared_iou(boxes):
+def power_iou(boxes, power=2):
     """A box loss gives one value for each pair. `iou` is the plain loss, 1 - IoU."""
-    return 1 - (1 - iou(boxes)) ** 2
+    return 1 - (1 - iou(boxes)) ** power
 '''
 
 
@@ -68,6 +79,8 @@ def json_schema() -> str:
     definitions = schema["$defs"]
     loss = definitions["LossSpec"]
     definitions["LossSpec"] = {"anyOf": [loss, *loss["properties"]["box"]["anyOf"]]}
+    arguments: dict[str, object] = {rf"^({'|'.join(PIECES)})\.\w+$": {}}
+    loss["patternProperties"] = definitions["ModelSpec"]["patternProperties"] = arguments
     definitions["Settings"]["properties"]["assigner"] = {"enum": [2023, "2023", "widened"]}
     return json.dumps(schema, indent=1) + "\n"
 

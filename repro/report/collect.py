@@ -9,6 +9,7 @@ from repro.data.dataset import DataUsed
 from repro.data.split import is_test
 from repro.data.staleness import DataState, PresentData
 from repro.errors import InputError
+from repro.progress import notice
 from repro.recipes import catalog
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.recipes.run_spec import MissingFileError, RunSpec, revision_of, specify
@@ -19,6 +20,7 @@ from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow
 from repro.results.imported import imported_tables
 from repro.results.records import Checkpoint, Request
 from repro.results.run_folder import RunFolder
+from repro.results.store import Store
 from repro.scoring.caveats import regions_caveat
 
 
@@ -50,7 +52,8 @@ class Collector:
             else:
                 tables += self._tables_named(name, asked_for=bool(names))
         # A recipe may be named twice, as by its alias and by `all`.
-        return list({(table.name, table.run_ids): table for table in tables}.values())
+        distinct = {(table.name, *table.recipe.datasets, table.run_ids): table for table in tables}
+        return list(distinct.values())
 
     def table_for(self, name: str, recipe: Recipe, request: Request) -> Table:
         """A recipe under the setting of one request."""
@@ -60,6 +63,10 @@ class Collector:
     @cached_property
     def _finished(self) -> FinishedRuns:
         return FinishedRuns(self.home)
+
+    @cached_property
+    def _matched_sizes(self) -> dict[str, int]:
+        return Store(self.home).matched_sizes()
 
     @cached_property
     def _present_data(self) -> PresentData:
@@ -99,26 +106,46 @@ class Collector:
         settings, path = self._settings.values(), self.home / name
         never_run = not any(path in setting.asked for setting in settings)
         tables = []
+        is_about_its_data = recipe.datasets != Recipe().datasets
         for setting in settings:
+            is_elsewhere = path not in setting.asked and setting.data.name not in recipe.datasets
+            if is_about_its_data and is_elsewhere:  # a CARPK table must not borrow VisDrone's runs
+                continue
             table = self._table(name, recipe, setting)
             # Runs that another recipe made count too, but not a stray row under odd settings.
             whole = table.measured == table.rows
             if path in setting.asked or never_run or whole or not table.departures:
                 tables.append(table)
         # Of two tables with the same runs, the first is kept.
-        tables.sort(key=lambda table: len(table.missing_files))
+        order = {dataset: index for index, dataset in enumerate(recipe.datasets)}
+        tables.sort(key=lambda table: (len(table.missing_files), order.get(table.dataset, 0)))
         tables.sort(key=lambda table: (table.smoke, len(table.departures), table.departures))
         tables.sort(key=lambda table: table.stale is not None)
         distinct: dict[object, Table] = {}
         for table in tables:
             if any(table.run_ids):
                 distinct.setdefault(table.run_ids, table)
+        tables = list(distinct.values())
+        if len(recipe.datasets) == 1:
+            return tables or [self._claims_alone(name, recipe, None)]
+        joined = [table for table in tables if table.shared_conditions]
+        if tables and not joined:
+            return tables
+        conditions = joined[0].shared_conditions if joined else Conditions()
+        return tables + [
+            self._claims_alone(name, recipe.on(dataset), conditions)
+            for dataset in recipe.datasets
+            if all(table.dataset != dataset for table in joined)
+        ]
+
+    def _claims_alone(self, name: str, recipe: Recipe, conditions: Conditions | None) -> Table:
         unrun = [TableRow(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
         protocol, checkpoint = self.protocol or recipe.protocol, self.checkpoint or "best"
-        claims_alone = Table(name, recipe, unrun, protocol, checkpoint)
-        return list(distinct.values()) or [claims_alone]
+        return Table(name, recipe, unrun, protocol, checkpoint, shared_conditions=conditions)
 
     def _table(self, name: str, recipe: Recipe, setting: _Setting) -> Table:
+        is_one_of_several = len(recipe.datasets) > 1 and setting.data.name in recipe.datasets
+        recipe = recipe.on(setting.data.name)
         specs: dict[str, RunSpec | None] = {}
         gone: set[str] = set()
         for row in recipe.rows:
@@ -130,9 +157,27 @@ class Collector:
                 specs[row] = specify(design, setting.data.fingerprint, 0, stand_ins)
             except MissingFileError:
                 specs[row] = None
-        table = self._table_of_specs(name, recipe, setting, specs)
-        departed = departures(recipe, setting.conditions, setting.data)
-        return replace(table, departures=departed, missing_files=sorted(gone))
+            except InputError as error:  # a model YAML that is half edited
+                notice(f"Row {row} has no figures until this is mended: {error}", "yellow")
+                specs[row] = None
+        for row, stated in recipe.rows.items():
+            if stated.match_gflops:
+                specs[row] = self._at_cost_of(specs[row], specs[stated.match_gflops], setting.data)
+        return replace(
+            self._table_of_specs(name, recipe, setting, specs),
+            departures=departures(recipe, setting.conditions, setting.data),
+            missing_files=sorted(gone),
+            shared_conditions=setting.conditions if is_one_of_several else None,
+        )
+
+    def _at_cost_of(
+        self, spec: RunSpec | None, target: RunSpec | None, data: DataUsed
+    ) -> RunSpec | None:
+        """A size is known only once `repro run` has counted these two networks."""
+        if not (spec and target):
+            return None
+        imgsz = self._matched_sizes.get(spec.cost_match_key(target, len(data.classes)))
+        return spec.at_size(imgsz) if imgsz else None
 
     def _from_stored_specs(self, path: Path, problem: str, unless_moved: bool) -> list[Table]:
         """The runs of a recipe that cannot be read. Each row is as it was last run."""
@@ -173,6 +218,8 @@ class Collector:
         rows = []
         for row, spec in specs.items():
             shown, outdated, hidden = versions[row]
+            if not spec and (target := recipe.rows[row].match_gflops):
+                hidden = dict.fromkeys(hidden, f"the input size of an earlier match to {target}")
             earlier = [Earlier(cause, seeds.ids) for seeds, cause in hidden.items()]
             claimed, design = recipe.rows[row].claimed, spec.flat() if spec else {}
             rows.append(TableRow(row, claimed, design, measure(shown), outdated, earlier))
@@ -215,7 +262,11 @@ def _measure(
         for scored in (score, result.scores["last"][protocol])
     )
     figures["params"] = result.params
-    figures["gflops"] = result.gflops_at_640 if one_size else result.gflops
+    costs = {
+        "gflops": result.gflops_at_640 if one_size else result.gflops,
+        "gflops_missed": result.gflops_missed_at_640 if one_size else result.gflops_missed,
+    }
+    figures |= {key: cost for key, cost in costs.items() if cost is not None}
     by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
     return Measurement(
         folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result, last_figures
@@ -231,11 +282,12 @@ def _protocol_caveat(protocol: str, state: DataState) -> str | None:
 def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:
     """The tables that one command asked for, under its setting alone."""
     collector = Collector(home)
-    by_recipe = {home / request.recipe: request for request in requests}
+    by_table = {(home / request.recipe, request.data.name): request for request in requests}
     return [
-        collector.table_for(name, recipe, by_recipe[home / name])
+        collector.table_for(name, recipe, request)
         for name, recipe in recipes.items()
-        if home / name in by_recipe
+        for (path, _), request in by_table.items()
+        if path == home / name
     ]
 
 

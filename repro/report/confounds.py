@@ -6,14 +6,17 @@ from repro.report.table import Table, TableRow
 from repro.results.logged_arguments import NOT_RECORDED
 
 
-def confounds(table: Table, row: TableRow) -> list[str]:
+def confounds(table: Table, row: TableRow, against: TableRow | None = None) -> list[str]:
     """Such as `batch 9 against 18`. A setting that is a row's only change is what it tests."""
-    if row.outdated or row is table.baseline:  # an outdated row is flagged as that instead
+    against = against or table.baseline
+    if row.outdated or row is against:  # an outdated row is flagged as that instead
         return []
     if table.imported:
-        return _of_logs(row, table.baseline)
-    design, base = row.design, table.baseline.design
+        return _of_logs(row, against)
+    design, base = row.design, against.design
     differing = [key for key in design if key in base and design[key] != base[key]]
+    if any({row.name, against.name} == {one.name, other.name} for one, other in table.equal_costs):
+        differing = [key for key in differing if key != "imgsz"]  # it is what makes them equal
     suspects = [key for key in differing if "." not in key] if len(differing) > 1 else []
     return [
         f"{key} {Path(_shown(design[key])).name} against {Path(_shown(base[key])).name}"

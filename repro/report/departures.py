@@ -13,7 +13,7 @@ def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[s
     causes = ["smoke run"] if conditions.smoke else []
     if recipe.departs:
         causes.append(", ".join(recipe.departs))
-    if data.name != recipe.dataset:
+    if data.name not in recipe.datasets:
         causes.append(f"other data: {data.name}" + (f" ({data.caveat})" if data.caveat else ""))
     elif data.caveat:
         causes.append(data.caveat)
@@ -23,7 +23,7 @@ def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[s
     changed = {
         key: value
         for key, value in sorted(assignments(conditions.changes).items())
-        if any(old[key] != new[key] for old, new in zip(before, after, strict=True))
+        if any(old.get(key) != new.get(key) for old, new in zip(before, after, strict=True))
     }
     if "epochs" in changed and changed["epochs"] < before[0]["epochs"]:
         causes.append(f"short schedule: {counted(changed.pop('epochs'), 'epoch')}")

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from repro.files import digest
 from repro.recipes.choices import is_plugin
 from repro.recipes.design import Design
+from repro.recipes.layer_list import LayerList
+from repro.recipes.model_files import find_model_file, scale_in_name
 from repro.recipes.run_spec import RecordedFile, RunSpec, names_a_file, revision_of
 from repro.results.records import Request
 from repro.results.run_folder import RunFolder
@@ -92,7 +94,8 @@ class FinishedRuns:
     def stand_ins(self, missing: list[str], row: str) -> dict[str, RecordedFile]:
         """For each of a row's missing files, what the latest run that used it recorded.
 
-        If the project has moved too, that is a run of this row with a file of the same name.
+        If the project has moved too, that is a run of this row with a file of the same name. So it
+        is for a model YAML, which other rows may take at another scale.
         """
         stand_ins = {}
         for path in missing:
@@ -100,7 +103,7 @@ class FinishedRuns:
                 ((stored_path == path, seeds.finished), recorded)
                 for seeds in self.all
                 for stored_path, recorded in seeds.spec.files().items()
-                if stored_path == path
+                if (stored_path == path and not isinstance(recorded, LayerList))
                 or (
                     file_name(stored_path) == file_name(path)
                     and any(request.row == row for request in seeds.requests)
@@ -112,12 +115,16 @@ class FinishedRuns:
 
 
 def missing_files(design: Design) -> list[str]:
-    """The plug-ins and weights that a design names, and that are not there."""
+    """The plug-ins, model YAML and weights that a design names, and that are not there."""
     values = [value for section in (design.model, design.loss) for _, value in section]
     paths = [value.rpartition(":")[0] for value in values if is_plugin(value)]
     if design.settings.init and names_a_file(design.settings.init):
         paths.append(design.settings.init)
-    return [path for path in paths if not Path(path).is_file()]
+    model = design.model.resolved()
+    missing = [path for path in (*paths, model.modules) if path and not Path(path).is_file()]
+    if model.config and not find_model_file(model.config):
+        missing.append(model.config)
+    return missing
 
 
 def _same_but_for_revision(stored: RunSpec, present: RunSpec) -> bool:
@@ -133,12 +140,13 @@ def _differences(stored: RunSpec, present: RunSpec) -> list[str]:
         if key == "init" and stored.init_digest:
             if stored.init_digest != present.init_digest:
                 causes.append(f"other starting weights ({file_name(value)})")
-        elif value == present_keys[key]:
+        elif key in present_keys and value == present_keys[key]:
             continue
-        elif stored_names[key] == present_names[key]:
+        elif key in present_keys and stored_names[key] == present_names[key]:
             causes.append(f"an earlier source of {stored_names[key]}")
         else:
             causes.append(f"{key}={stored_names[key]}")
+    causes += [f"no {key}" for key in present_keys if key not in stored_keys]  # an argument
     if stored.revision != revision_of(stored):
         causes.append(f"revision {stored.revision} of repro's numerics")
     return list(dict.fromkeys(causes))
@@ -150,12 +158,18 @@ def file_name(path: str) -> str:
 
 
 def _with_file_names(spec: RunSpec) -> dict[str, Any]:
-    """The design, with each plug-in as the user names it: `FILE.py:NAME`."""
+    """The design, with each file as the user names it, such as `FILE.py:NAME`."""
     keys = spec.flat()
     for key, value in keys.items():
         if is_plugin(value):
             file, _, name = value.rpartition(":")
             keys[key] = f"{file_name(spec.plugins[file].path)}:{name}"
+    if spec.layer_list:
+        name, scale = file_name(spec.layer_list.path), spec.layer_list.scale
+        is_named = scale in ("", "n", scale_in_name(name))
+        keys["model.config"] = name if is_named else f"{name} at scale {scale}"
+    if spec.model.modules:
+        keys["model.modules"] = file_name(spec.plugins[spec.model.modules].path)
     return keys
 
 

@@ -21,6 +21,7 @@ class Gains:
         self.others = [row for row in table.rows if row is not table.baseline]
         self._fits: dict[str, Fit] = {}
         wanted = [("ap50", ([row], [table.baseline])) for row in self.others]
+        wanted += [("ap50", ([row], [control])) for row, control in table.equal_costs]
         wanted += [
             (metric, ([row], [table.baseline]))
             for row in self.others
@@ -44,19 +45,20 @@ class Gains:
         """The best epoch was chosen on the reported split, so it alone decides nothing."""
         return self if self.table.checkpoint == "last" else type(self)(self.table.at_last_epoch())
 
-    def result(self, row: TableRow) -> Standing | None:
-        """How a row compares with the baseline in this setting, whatever is claimed."""
-        if (gain := self.gain(row)) is None:
+    def result(self, row: TableRow, against: TableRow | None = None) -> Standing | None:
+        """How a row compares with another, or the baseline, here and whatever is claimed."""
+        against = against or self.table.baseline
+        if (gain := self.gain(row, against=against)) is None:
             return None
         if self.table.stale:
             return "stale"
-        if row.outdated or self.table.baseline.outdated:
+        if row.outdated or against.outdated:
             return "outdated"
-        if confounds(self.table, row):
+        if confounds(self.table, row, against):
             return "confounded"
         if not gain.interval:
             return None
-        last = self.at_last_epoch.gain(row)
+        last = self.at_last_epoch.gain(row, against=against)
         if not (gain.sign and last and last.sign == gain.sign):
             return "unclear"
         return "better" if gain.sign > 0 else "worse"
@@ -68,9 +70,11 @@ class Gains:
             self._fits[metric] = Fit(figures, self.comparisons)
         return self._fits[metric]
 
-    def gain(self, row: TableRow, metric: str = "ap50") -> Difference | None:
-        """Over the baseline, paired by seed."""
-        return self._difference(([row], [self.table.baseline]), metric)
+    def gain(
+        self, row: TableRow, metric: str = "ap50", against: TableRow | None = None
+    ) -> Difference | None:
+        """Over another row or the baseline, paired by seed."""
+        return self._difference(([row], [against or self.table.baseline]), metric)
 
     def claimed_gain(self, row: TableRow) -> float | None:
         claimed, base = row.claimed.ap50, self.table.baseline.claimed.ap50

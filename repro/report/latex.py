@@ -4,11 +4,9 @@ from itertools import groupby
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from repro.report import notes
 from repro.report.layout import Column, Sheet
 from repro.report.markdown import Figures
-from repro.report.sheets import sheets
-from repro.report.verdicts import Analysis
+from repro.report.sections import Section
 
 _PREAMBLE = r"""% Written by `repro report`.
 \documentclass{article}
@@ -54,17 +52,16 @@ def tabular(sheet: Sheet) -> str:
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
-def document(analyses: list[Analysis], figures: list[Figures]) -> str:
+def document(sections: list[Section], figures: list[Figures]) -> str:
     """A whole document, which pdflatex compiles as it is."""
     blocks = [_PREAMBLE]
-    for analysis, captions in zip(analyses, figures, strict=True):
-        table = analysis.table
-        blocks.append(rf"\section*{{{escape(notes.heading(table))}}}")
-        blocks += [rf"\textbf{{{escape(warning)}}}" for warning in notes.warnings(table)]
-        blocks += [f"\\fitted{{%\n{tabular(sheet)}}}" for sheet in sheets(analysis)]
-        paragraphs = [escape(" ".join(notes.method(analysis)))]
+    for section, captions in zip(sections, figures, strict=True):
+        blocks.append(rf"\section*{{{escape(section.heading)}}}")
+        blocks += [rf"\textbf{{{escape(warning)}}}" for warning in section.warnings]
+        blocks += [f"\\fitted{{%\n{tabular(sheet)}}}" for sheet in section.sheets]
+        paragraphs = [escape(" ".join(section.method))]
         paragraphs += [
-            rf"\emph{{{title}:}} {escape(' '.join(items))}" for title, items in notes.context(table)
+            rf"\emph{{{title}:}} {escape(' '.join(items))}" for title, items in section.context
         ]
         blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
         blocks += [rf"\includegraphics[width=0.8\linewidth]{{{file}}}" for file in captions]

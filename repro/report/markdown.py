@@ -2,10 +2,8 @@
 
 import re
 
-from repro.report import notes
 from repro.report.layout import Sheet
-from repro.report.sheets import sheets
-from repro.report.verdicts import Analysis
+from repro.report.sections import Section
 
 Figures = dict[str, str]  # captions by file name
 
@@ -26,29 +24,30 @@ def bullets(items: list[str]) -> str:
     return "\n".join(f"- {escape(item)}" for item in items)
 
 
-def page(analyses: list[Analysis], figures: list[Figures]) -> str:
+def page(sections: list[Section], figures: list[Figures]) -> str:
     """One page for all tables, with an index if there are several."""
     blocks = ["# Measured beside claimed"]
-    if len(analyses) > 1:
-        blocks.append("\n".join(_index_entry(*pair) for pair in enumerate(analyses, 1)))
-    for number, (analysis, captions) in enumerate(zip(analyses, figures, strict=True), 1):
-        table = analysis.table
-        blocks += [f'<a id="table-{number}"></a>', f"## {escape(notes.heading(table))}"]
-        blocks += [f"**{escape(warning)}**" for warning in notes.warnings(table)]
-        blocks += map(grid, sheets(analysis))
-        blocks.append(bullets(notes.method(analysis)))
+    if len(sections) > 1:
+        blocks.append("\n".join(_index_entry(*pair) for pair in enumerate(sections, 1)))
+    for number, (section, captions) in enumerate(zip(sections, figures, strict=True), 1):
+        blocks += [f'<a id="table-{number}"></a>', f"## {escape(section.heading)}"]
+        blocks += [f"**{escape(warning)}**" for warning in section.warnings]
+        blocks += map(grid, section.sheets)
+        blocks.append(bullets(section.method))
         blocks += [f"![{escape(caption)}]({file})" for file, caption in captions.items()]
-        blocks += [f"{title}:\n\n{bullets(items)}" for title, items in notes.context(table)]
+        blocks += [f"{title}:\n\n{bullets(items)}" for title, items in section.context]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _index_entry(number: int, analysis: Analysis) -> str:
-    table = analysis.table
-    status = [f"{len(table.measured)} of {len(table.rows)} rows run", *table.obstacles]
-    verdicts = [finding.verdict or "without a verdict" for finding in analysis.findings]
-    if verdicts and table.measured:
+def _index_entry(number: int, section: Section) -> str:
+    tables = [analysis.table for analysis in section.analyses]
+    rows = [row for table in tables for row in table.rows]
+    measured = sum(bool(row.runs) for row in rows)
+    status = [f"{measured} of {len(rows)} rows run"]
+    status += dict.fromkeys(obstacle for table in tables for obstacle in table.obstacles)
+    findings = [finding for analysis in section.analyses for finding in analysis.findings]
+    verdicts = [finding.verdict or "without a verdict" for finding in findings]
+    if verdicts and measured:
         counts = (f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
         status.append(f"claims: {', '.join(counts)}")
-    return (
-        f"{number}. [{escape(notes.heading(table))}](#table-{number}): {escape('; '.join(status))}"
-    )
+    return f"{number}. [{escape(section.heading)}](#table-{number}): {escape('; '.join(status))}"

@@ -7,6 +7,7 @@ from repro.progress import counted
 from repro.recipes.catalog import built_in
 from repro.recipes.consistency import Disagreement, disagreements
 from repro.report.confounds import confounds
+from repro.report.floors import floor_note
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 
@@ -83,13 +84,14 @@ def method(analysis: Analysis) -> list[str]:
     if any((gain := analysis.gain(row)) and gain.interval for row in analysis.others):
         intervals = (
             f"Their 95% intervals hold together for all {analysis.comparisons} comparisons"
+            + (" on a dataset" if table.shared_conditions else "")
             if analysis.comparisons > 1
             else "The interval is at 95%"
         )
         notes.append(f"Gains are paired by seed. {intervals}.")
         if table.checkpoint == "best":
             notes[-1] += " A result or verdict counts only if the last epoch gives it too."
-    return notes + _machines(table) + _overflows(table) + _starts(table)
+    return notes + _machines(table) + _uncounted(table) + _overflows(table) + _starts(table)
 
 
 def context(table: Table) -> list[tuple[str, list[str]]]:
@@ -145,6 +147,17 @@ def _machines(table: Table) -> list[str]:
     }
     size = f"{table.gflops_size} pixels" if table.gflops_size else "each row's input size"
     return [f"Trained on {', '.join(sorted(used))}. GFLOPs are unfused, at {size}."] if used else []
+
+
+def _uncounted(table: Table) -> list[str]:
+    notes = floor_note(
+        (row.name, row.mean("gflops"), row.mean("gflops_missed")) for row in table.rows
+    )
+    if failed := [
+        row.name for row in table.measured if row.runs[0].result and not row.mean("gflops")
+    ]:
+        notes.append(f"No GFLOPs, since the network fails at that size: {', '.join(failed)}.")
+    return notes
 
 
 def _overflows(table: Table) -> list[str]:

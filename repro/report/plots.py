@@ -1,5 +1,6 @@
 """A table's plots. Names go on an axis or in a legend, so that no label can cover another."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,14 @@ from matplotlib.ticker import MaxNLocator
 from repro.arrays import Array
 from repro.drawing.plots import COLOURS, legend, plot, series_style
 from repro.report.markdown import Figures
+from repro.report.sweeps import Sweep, sweeps
 from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis
 from repro.scoring.protocols import DEFAULT_PROTOCOL
 
 _INCHES_PER_NAME = 0.22
+_LOG_SCALE_FROM = 20  # the largest swept value over the smallest
+_MAX_TICKS = 8
 _UNJOINED: dict[str, Any] = {"linestyle": "none"}
 _SPARSE: dict[str, Any] = {"markevery": 0.2, "markersize": 4, "linewidth": 1.2}
 
@@ -27,7 +31,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     setting = "imported" if table.imported else "; ".join(table.departures[:2])
     if table.stale:
         setting = "; ".join(filter(None, ("stale data", setting)))
-    subject = f"{table.short_name} ({setting})" if setting else table.short_name
+    subject = f"{table.title} ({setting})" if setting else table.title
 
     def add(name: str, caption: str, draw: Callable[[Axes], None], names: float = 0) -> None:
         path = stem.with_name(f"{stem.name}-{name}{suffix}")
@@ -41,8 +45,9 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
         add("cost", "Accuracy against cost", partial(_cost, table))
     if len(classes := _class_names(table)) > 1:
         add("classes", "AP50 by class", partial(_classes, table), 1.5 * len(classes))
-    if key := _swept_key(table):
-        add("sweep", f"AP50 against {key}", partial(_sweep, table))
+    for number, sweep in enumerate(sweeps(table), 1):
+        name = "sweep" if number == 1 else f"sweep-{number}"
+        add(name, f"AP50 against {sweep.key}", partial(_sweep, table, sweep), len(sweep.series))
     if any(run.history() for run in table.runs):
         add("learning", "Learning, with the range over seeds", partial(_learning, table))
     if any(run.result for run in table.runs):
@@ -91,7 +96,7 @@ def _gains(analysis: Analysis, axes: Axes) -> None:
 def _cost(table: Table, axes: Axes) -> None:
     entries = {}
     for row, style in _series(table):
-        x, y = row.mean("gflops") or 0, row.mean("ap50") or 0
+        x, y = row.mean("gflops") or np.nan, row.mean("ap50") or 0
         entries[row.label] = axes.errorbar(x, y, row.spread("ap50"), capsize=2, **style | _UNJOINED)
     axes.set(xlabel="GFLOPs", ylabel="AP50 (mean and standard deviation)")
     legend(axes, entries)
@@ -132,25 +137,26 @@ def _learning(table: Table, axes: Axes) -> None:
     legend(axes, entries)
 
 
-def _swept_key(table: Table) -> str | None:
-    """The one number in which the measured rows differ, if that is all that they differ in."""
-    designs = [row.design for row in table.measured]
-    if len(designs) < 3 or table.imported or any(row.outdated for row in table.rows):
-        return None
-    keys = [key for key in designs[0] if len({design[key] for design in designs}) > 1]
-    numeric = len(keys) == 1 and all(type(design[keys[0]]) in (int, float) for design in designs)
-    return keys[0] if numeric else None
-
-
-def _sweep(table: Table, axes: Axes) -> None:
-    key = _swept_key(table) or ""
-    rows = sorted(table.measured, key=lambda row: row.design[key])
-    values = [row.design[key] for row in rows]
-    (mean,) = axes.plot(values, [row.mean("ap50") or 0 for row in rows], "s-", color=COLOURS[1])
-    points = [(row.design[key], run.figures["ap50"]) for row in rows for run in row.runs]
-    (seeds,) = axes.plot(*zip(*points, strict=True), ".", color=COLOURS[7])
+def _sweep(table: Table, sweep: Sweep, axes: Axes) -> None:
+    key, entries = sweep.key, {}
+    for index, rows in enumerate(sweep.series):
+        style, means = series_style(index + 1), [row.mean("ap50") or 0 for row in rows]
+        label = f"{rows[0].name} to {rows[-1].name}" if sweep.series[1:] else "mean"
+        (entries[label],) = axes.plot([row.design[key] for row in rows], means, **style)
+        points = [(row.design[key], run.figures["ap50"]) for row in rows for run in row.runs]
+        (dots,) = axes.plot(*zip(*points, strict=True), ".", color=style["color"], alpha=0.5)
+    entries["each seed"] = dots
+    swept, baseline = [row for rows in sweep.series for row in rows], table.baseline
+    if (level := baseline.mean("ap50")) is not None and baseline not in swept:
+        entries[baseline.label] = axes.axhline(level, color="black", linewidth=0.8, linestyle="--")
+    values = sorted({row.design[key] for row in swept})
+    if 0 < min(values) <= max(values) / _LOG_SCALE_FROM:
+        axes.set_xscale("log")
+        ticks = values[:: math.ceil(len(values) / _MAX_TICKS)]
+        axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
+        axes.minorticks_off()
     axes.set(xlabel=key, ylabel="AP50")
-    legend(axes, {"mean": mean, "each seed": seeds})
+    legend(axes, entries)
 
 
 def _precision(table: Table, axes: Axes) -> None:

@@ -12,6 +12,7 @@ from repro.files import write_text
 from repro.outputs import all_or_none, has_seal, write_output
 from repro.report import markdown, records
 from repro.report.markdown import Figures
+from repro.report.sections import sections
 from repro.report.verdicts import Analysis
 
 Format = Literal["markdown", "latex", "csv", "json"]
@@ -27,13 +28,15 @@ _LEADING_KEYS = ["recipe", "row", "seeds"]
 
 
 def render(analyses: list[Analysis], form: Format, figures: list[Figures] | None = None) -> str:
-    figures = figures or [{} for _ in analyses]
+    """`figures` are those of each section."""
+    parts = sections(analyses)
+    figures = figures or [{} for _ in parts]
     if form == "latex":
         from repro.report import latex
 
-        return latex.document(analyses, figures)
+        return latex.document(parts, figures)
     if form == "markdown":
-        return markdown.page(analyses, figures)
+        return markdown.page(parts, figures)
     return records.as_csv(analyses) if form == "csv" else records.as_json(analyses)
 
 
@@ -55,18 +58,23 @@ def _draw(
 ) -> list[Figures]:
     from repro.report.plots import draw_plots
 
-    figures: list[Figures] = []
     seen: Counter[str] = Counter()
-    for analysis in analyses:
-        name = re.sub(r"[^A-Za-z0-9]+", "-", analysis.table.short_name).strip("-") or "table"
+
+    def draw(analysis: Analysis) -> Figures:
+        name = re.sub(r"[^A-Za-z0-9]+", "-", analysis.table.title).strip("-") or "table"
         seen[name.lower()] += 1
         stem = folder / (name if seen[name.lower()] == 1 else f"{name}--{seen[name.lower()]}")
-        figures.append(draw_plots(analysis, stem, suffix))
+        figures = draw_plots(analysis, stem, suffix)
         if scenes_from:
             from repro.report.scenes import draw_scenes
 
-            figures[-1] |= draw_scenes(scenes_from, analysis.table, stem)
-    return figures
+            figures |= draw_scenes(scenes_from, analysis.table, stem)
+        return figures
+
+    return [
+        {file: caption for analysis in section.analyses for file, caption in draw(analysis).items()}
+        for section in sections(analyses)
+    ]
 
 
 def _unsealed_reports(out: Path) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from repro.data.staleness import stale_caveat
 from repro.recipes.recipe import METRIC_TITLES
 from repro.report.confounds import confounds
+from repro.report.statistics import Difference
 from repro.report.table import TableRow
 from repro.report.verdicts import Analysis
 
@@ -37,7 +38,6 @@ def as_csv(analyses: list[Analysis]) -> str:
 def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
     table, data = analysis.table, analysis.table.data
     gain = None if row is table.baseline else analysis.gain(row)
-    low, high = gain.interval if gain and gain.interval else (None, None)
     findings = [finding for finding in analysis.findings if row.name in finding.rows]
     by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
     caveats = [table.stale and stale_caveat(table.stale), table.protocol_caveat, *row.flaws]
@@ -55,11 +55,9 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
         "ap_sd": row.spread("ap"),
         **{f"claimed_{metric}": getattr(row.claimed, metric) for metric in METRIC_TITLES},
         "baseline": table.baseline.name,
-        "gain": gain and gain.estimate,
-        "gain_low": low,
-        "gain_high": high,
+        **_gain(gain),
         "verdict": findings[0].verdict if findings else None,
-        "dataset": data and data.name,
+        "dataset": table.dataset if data or table.shared_conditions else None,
         "split": data and data.val,
         "caveat": "; ".join(filter(None, caveats)) or None,
         "outdated": row.outdated,
@@ -80,7 +78,25 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
             {"claim": finding.claim, "verdict": finding.verdict, "reason": finding.reason}
             for finding in findings
         ],
+        "gflops_missed": row.mean("gflops_missed"),
+        "gflops_is_floor": row.gflops_is_floor,
+        "equal_cost": _equal_cost(analysis, row),
     }
+
+
+def _gain(gain: Difference | None) -> dict[str, float | None]:
+    low, high = gain.interval if gain and gain.interval else (None, None)
+    return {"gain": gain.estimate if gain else None, "gain_low": low, "gain_high": high}
+
+
+def _equal_cost(analysis: Analysis, control: TableRow) -> dict[str, Any]:
+    """For a row with `match_gflops`: how the row that it names does against it."""
+    for row, matched in analysis.table.equal_costs:
+        if matched is control:
+            gain, result = analysis.gain(row, against=control), analysis.result(row, control)
+            imgsz = control.design.get("imgsz")
+            return {"row": row.name, "imgsz": imgsz, **_gain(gain), "result": result}
+    return {}
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:

@@ -14,19 +14,56 @@ TICK = "✓"
 
 
 def sheets(analysis: Analysis) -> list[Sheet]:
-    """The paper's own table; its classes, if it has them; the gains; and any other claims."""
+    """The paper's own table, and then its details."""
     table = analysis.table
-    laid_out = [_main(table), _classes(table), _gains(analysis), _other_claims(analysis)]
+    return [Sheet.of_filled(_names(table, table.rows) + _figures(table)), *_details(analysis)]
+
+
+def sheets_by_dataset(analyses: list[Analysis]) -> list[Sheet]:
+    """One table with a group of columns for each dataset, and then each dataset's details."""
+    tables = [analysis.table for analysis in analyses]
+    # An outdated or earlier version of a row may be on one dataset alone.
+    rows = {row.label: row for table in tables for row in table.rows}
+    columns, details = _names(tables[0], list(rows.values())), []
+    for analysis, table in zip(analyses, tables, strict=True):
+        for column in _figures(table):
+            cells = dict(zip((row.label for row in table.rows), column.cells, strict=True))
+            is_minor = column.minor or column.full_title.startswith(METRIC_TITLES["gflops"])
+            in_order = [cells.get(label, "") for label in rows]
+            columns.append(Column(column.full_title, in_order, table.dataset, minor=is_minor))
+        for first, *others in (sheet.columns for sheet in _details(analysis)):
+            details.append(Sheet([first._replace(group=f"{table.dataset}:"), *others]))
+    return [Sheet.of_filled(columns), *details]
+
+
+def _details(analysis: Analysis) -> list[Sheet]:
+    laid_out = [
+        _classes(analysis.table),
+        _gains(analysis),
+        _at_equal_cost(analysis),
+        _other_claims(analysis),
+    ]
     return [sheet for sheet in map(Sheet.of_filled, laid_out) if sheet.columns]
 
 
-def _main(table: Table) -> list[Column]:
-    def each(cell: Callable[[TableRow], str]) -> list[str]:
-        return [cell(row) for row in table.rows]
-
+def _names(table: Table, rows: list[TableRow]) -> list[Column]:
     def ticked(tick: str, row: TableRow) -> str:
         stated = table.recipe.rows.get(row.name)  # an earlier version of a row has no entry
         return TICK if stated and tick in stated.ticked else ""
+
+    return [
+        Column("Row", [row.label for row in rows], text=True),
+        Column("Model", [row.model or "" for row in rows], text=True),
+        *(
+            Column(tick, [ticked(tick, row) for row in rows], minor=True)
+            for tick in table.recipe.ticks
+        ),
+    ]
+
+
+def _figures(table: Table) -> list[Column]:
+    def each(cell: Callable[[TableRow], str]) -> list[str]:
+        return [cell(row) for row in table.rows]
 
     def compared(metric: str) -> list[Column]:
         title = METRIC_TITLES[metric]
@@ -40,9 +77,6 @@ def _main(table: Table) -> list[Column]:
         ]
 
     return [
-        Column("Row", each(lambda row: row.label), text=True),
-        Column("Model", each(lambda row: row.model or ""), text=True),
-        *(Column(tick, each(partial(ticked, tick)), minor=True) for tick in table.recipe.ticks),
         *(column for metric in table.metrics for column in compared(metric)),
         *compared("gflops"),
         Column("Params (M)", each(_millions), minor=True),
@@ -55,7 +89,7 @@ def _measured(metric: str, row: TableRow) -> str:
         state = "outdated" if row.earlier else "not run"
         return state if metric == "ap50" else ""
     if metric == "gflops":
-        return _figure(row.mean(metric))
+        return ("≥" if row.gflops_is_floor else "") + _figure(row.mean(metric))
     return _mean_and_spread(list(row.by_seed(metric).values()))
 
 
@@ -100,10 +134,27 @@ def _gains(analysis: Analysis) -> list[Column]:
     ]
 
 
-def _result(analysis: Analysis, row: TableRow) -> str:
-    result, gain = analysis.result(row), analysis.gain(row)
+def _at_equal_cost(analysis: Analysis) -> list[Column]:
+    """Whether a row beats the control that spends the same GFLOPs on input size."""
+    pairs = [pair for pair in analysis.table.equal_costs if all(row.runs for row in pair)]
+    gains = [analysis.gain(row, against=control) for row, control in pairs]
+    controls = [f"{control.label} ({control.design['imgsz']} px)" for _, control in pairs]
+    group = "AP50 gain"
+    return [
+        Column("At equal cost", [row.label for row, _ in pairs], text=True),
+        Column("Against", controls, text=True),
+        Column("GFLOPs", [", ".join(_measured("gflops", row) for row in pair) for pair in pairs]),
+        Column("measured", [_signed(gain.estimate) if gain else "" for gain in gains], group),
+        Column("95% interval", [_interval(gain) for gain in gains], group),
+        Column("Result", [_result(analysis, *pair) for pair in pairs], text=True),
+    ]
+
+
+def _result(analysis: Analysis, row: TableRow, against: TableRow | None = None) -> str:
+    result, gain = analysis.result(row, against), analysis.gain(row, against=against)
     if result == "unclear" and gain and gain.sign:
-        return f"unclear (last epoch: {_interval(analysis.at_last_epoch.gain(row))})"
+        at_last = analysis.at_last_epoch.gain(row, against=against)
+        return f"unclear (last epoch: {_interval(at_last)})"
     return result or ""
 
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from repro.data.dataset import DataUsed
 from repro.data.staleness import stale_caveat
-from repro.recipes.recipe import Claimed, Recipe
+from repro.recipes.recipe import Claimed, Conditions, Recipe
+from repro.report.floors import is_floor
 from repro.results.history import Epoch
 from repro.results.records import Checkpoint, Result
 
@@ -58,6 +59,10 @@ class TableRow:
         """Its name, wherever its figures are shown."""
         return f"{self.name} (outdated)" if self.outdated else self.name
 
+    @property
+    def gflops_is_floor(self) -> bool:
+        return is_floor(self.mean("gflops"), self.mean("gflops_missed"))
+
     def by_seed(self, metric: str) -> dict[int, float]:
         return {run.seed: run.figures[metric] for run in self.runs if metric in run.figures}
 
@@ -75,7 +80,7 @@ class TableRow:
 @dataclass(frozen=True)
 class Table:
     name: str  # of the recipe
-    recipe: Recipe
+    recipe: Recipe  # on one dataset
     rows: list[TableRow]
     protocol: str
     checkpoint: Checkpoint
@@ -90,6 +95,8 @@ class Table:
     gflops_size: int | None = 640  # None when each row is counted at its own input size
     missing_files: list[str] = field(default_factory=list)  # plug-ins and weights that it names
     recipe_problem: str | None = None  # why the rows are from the stored specs alone
+    # Of a recipe with several datasets: tables under equal conditions are shown side by side.
+    shared_conditions: Conditions | None = None
 
     def __getitem__(self, name: str) -> TableRow:
         return next(row for row in self.rows if row.name == name)
@@ -113,8 +120,26 @@ class Table:
         return path.stem if path.is_absolute() else self.name
 
     @property
+    def title(self) -> str:
+        """With its dataset, if the recipe has several."""
+        return f"{self.short_name} on {self.dataset}" if self.shared_conditions else self.short_name
+
+    @property
     def baseline(self) -> TableRow:
         return self[self.recipe.baseline] if self.recipe.baseline else self.rows[0]
+
+    @property
+    def dataset(self) -> str:
+        return self.data.name if self.data else self.recipe.datasets[0]
+
+    @property
+    def equal_costs(self) -> list[tuple[TableRow, TableRow]]:
+        """Each row that another's input size is matched to, and that other: its control."""
+        return [
+            (self[row.match_gflops], self[name])
+            for name, row in self.recipe.rows.items()
+            if row.match_gflops
+        ]
 
     @property
     def metrics(self) -> list[str]:

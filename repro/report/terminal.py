@@ -6,12 +6,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from repro.report import notes
 from repro.report.layout import Column, Sheet
-from repro.report.sheets import sheets
+from repro.report.sections import sections
 from repro.report.verdicts import Analysis
 
 _PIPED_WIDTH = 140
+_LONGEST_NAME = 32  # a longer one, such as a path, folds before it pushes the figures out of sight
 
 
 def _console() -> Console:
@@ -41,18 +41,17 @@ def show(sheet: Sheet) -> None:
 
 def show_report(analyses: list[Analysis], in_full: bool) -> None:
     """Print tables with their method and, `in_full`, their assumptions."""
-    for analysis in analyses:
-        table = analysis.table
+    for section in sections(analyses):
         say()
-        say(notes.heading(table), "bold")
-        for warning in notes.warnings(table):
+        say(section.heading, "bold")
+        for warning in section.warnings:
             say(warning, "yellow")
         say()
-        for sheet in sheets(analysis):
+        for sheet in section.sheets:
             show(sheet)
-        for note in notes.method(analysis):
+        for note in section.method:
             say(note, "dim")
-        for title, items in notes.context(table) if in_full else ():
+        for title, items in section.context if in_full else ():
             say(f"{title}:", "dim bold")
             for item in items:
                 say(f"- {item}", "dim")
@@ -64,10 +63,14 @@ def _laid_out(columns: list[Column]) -> RichTable:
         for index, column in enumerate(members):
             title = f"{group}\n{column.title}" if group and index == 0 else column.title
             # A figure or a name is never cut or wrapped. Prose is.
-            prose = column.text and any(" " in cell for cell in column.cells)
-            width = None if prose else max(map(len, [*title.split("\n"), *column.cells]))
+            width = max(map(len, "\n".join([title, *column.cells]).split("\n")))
+            wraps = column.text and (width > _LONGEST_NAME or " " in "".join(column.cells))
             table.add_column(
-                title, justify="left" if column.text else "right", min_width=width, overflow="fold"
+                title,
+                justify="left" if column.text else "right",
+                min_width=None if wraps else width,
+                no_wrap=not wraps,
+                overflow="fold",
             )
     for row in Sheet(columns).rows:
         table.add_row(*row)

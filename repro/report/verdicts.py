@@ -8,7 +8,7 @@ from repro.recipes.recipe import METRIC_TITLES, Ordering
 from repro.report.confounds import confounds
 from repro.report.gains import Contrast, Gains
 from repro.report.statistics import MAX_SEEDS, Difference
-from repro.report.table import TableRow
+from repro.report.table import Table, TableRow
 
 Verdict = Literal["supported", "not reproduced", "inconclusive", "not comparable", "not run"]
 Outcome = tuple[Verdict | None, str]  # and the reason
@@ -163,15 +163,19 @@ def _agreed(shown: Finding, last: Finding) -> Finding:
 
 def unsupported(analyses: list[Analysis]) -> list[str]:
     """What `--check` objects to. Other tables of a recipe that was run as written do not count."""
-    as_written = {analysis.table.name for analysis in analyses if not analysis.table.obstacles}
+
+    def subject(table: Table) -> tuple[str, ...]:
+        return table.name, *table.recipe.datasets
+
+    as_written = {subject(analysis.table) for analysis in analyses if not analysis.table.obstacles}
     checked = [
         analysis
         for analysis in analyses
-        if not (analysis.table.obstacles and analysis.table.name in as_written)
+        if not (analysis.table.obstacles and subject(analysis.table) in as_written)
     ]
     objections = []
     for analysis in checked:
-        name = analysis.table.short_name
+        name = analysis.table.title
         if analysis.table.stale:
             objections.append(f"{name}: {analysis.table.obstacles[0]}")
             continue

@@ -26,6 +26,7 @@ class Request(Record):
     row: str
     conditions: Conditions
     data: DataUsed
+    cost_match: str | None = None  # `RunSpec.cost_match_key`, if that chose the run's input size
 
 
 class Run(Record):
@@ -82,8 +83,10 @@ class Result(Record):
     epochs: int
     best_epoch: int
     params: int
-    gflops: float  # unfused, at the run's input size
-    gflops_at_640: float
+    gflops: float | None  # thop's, unfused, at the run's input size. None if counting failed
+    gflops_at_640: float | None
+    gflops_missed: float | None = None  # what thop does not see. Older runs did not count it
+    gflops_missed_at_640: float | None = None
     weights_loaded: float = 0  # the share that was pretrained
     weights: dict[str, str | None] = Field(default_factory=dict)  # digests, by checkpoint
     detecting: PredictSettings

@@ -52,6 +52,15 @@ class Store:
         stored = {folder.spec.id: folder for folder in self if not folder.foreign}
         return [stored.get(folder.id, folder) for folder in by_id]
 
+    def matched_sizes(self) -> dict[str, int]:
+        """The input sizes that `match_gflops` has chosen, by key. With them it needs no torch."""
+        return {
+            request.cost_match: folder.spec.settings.imgsz
+            for folder in self
+            for request in folder.run.requests
+            if request.cost_match
+        }
+
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""
         path = Path(name).resolve()

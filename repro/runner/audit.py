@@ -4,57 +4,55 @@ from typing import Any
 
 import torch
 
-from repro.detectors.build import build_detector
 from repro.devices.choose import CPU
 from repro.devices.describe import hardware
-from repro.devices.tuning import configure_torch, move_module
+from repro.devices.tuning import configure_torch
 from repro.inference.latency import latency_ms
 from repro.inference.reparameterize import reparameterized
-from repro.models.counting import count_gflops, count_parameters
-from repro.plugins.check import check_plugins
+from repro.models.counting import count_parameters
 from repro.progress import track
 from repro.recipes.catalog import Recipes
-from repro.recipes.run_spec import RunSpec, specify
-
-CLASSES = 10
+from repro.runner.audited import AuditedModel, recipe_row
 
 
-def audit(recipes: Recipes, timed_on: torch.device | None = None) -> list[dict[str, Any]]:
-    """One entry for each row, at the row's own input size. Each network is built once."""
+def audit(
+    recipes: Recipes, files: list[AuditedModel], timed_on: torch.device | None = None
+) -> list[dict[str, Any]]:
+    """One entry for each row and each model file. Each network is built once."""
     configure_torch(CPU)
-    rows = [(name, row) for name, recipe in recipes.items() for row in recipe.rows]
+    rows = [recipe_row(name, recipes[name], row) for name in recipes for row in recipes[name].rows]
     counts: dict[object, dict[str, Any]] = {}
     entries = []
-    for name, row in track(rows, "Counting", len(rows)):
-        design = recipes[name].design(row)
-        from_scratch = design.settings.model_copy(update={"init": None})
-        spec = specify(design.model_copy(update={"settings": from_scratch}), "", 0)
-        if (key := (spec.model, spec.settings.imgsz)) not in counts:
-            counts[key] = _count(spec, timed_on)
-        claimed = recipes[name].rows[row].claimed.gflops
+    for model in track([*rows, *files], "Counting", len(rows) + len(files)):
+        # `spec.model` names a layer list by its digest, which covers its scale but not its classes.
+        if (key := (model.spec.model, model.imgsz, model.classes, model.loaded)) not in counts:
+            counts[key] = _count(model, timed_on)
+        claimed = recipes[model.recipe].rows[model.row].claimed.gflops if model.recipe else None
         gap = None if claimed is None else counts[key]["gflops"] - claimed
+        names = {"recipe": model.recipe, "row": model.row, "imgsz": model.imgsz}
         entries.append(
-            {"recipe": name, "row": row, **counts[key], "claimed_gflops": claimed, "gap": gap}
+            names | counts[key] | {"claimed_gflops": claimed, "gap": gap} | model.facts()
         )
     return entries
 
 
-def _count(spec: RunSpec, timed_on: torch.device | None) -> dict[str, Any]:
-    check_plugins(spec, CPU)
-    torch.manual_seed(0)
-    network, imgsz = move_module(build_detector(spec, CLASSES).network, CPU), spec.settings.imgsz
-    deployed = move_module(reparameterized(network), CPU)  # fusing makes new kernels
+def _count(model: AuditedModel, timed_on: torch.device | None) -> dict[str, Any]:
+    network = model.network()
+    unfused = None if model.fused else model.flops(network)
+    deployed = reparameterized(network)
+    fused = model.flops(deployed)
     counts: dict[str, Any] = {
-        "imgsz": imgsz,
-        "params": count_parameters(network),
-        "gflops": count_gflops(network, imgsz),
+        "params": count_parameters(network) if unfused else None,
+        "gflops": unfused.gflops if unfused else None,
         "params_fused": count_parameters(deployed),
-        "gflops_fused": count_gflops(deployed, imgsz),
+        "gflops_fused": fused.gflops,
+        "gflops_missed": (unfused or fused).gflops_missed,
+        "gflops_missed_fused": fused.gflops_missed,
     }
     if timed_on:
         configure_torch(timed_on)
         counts |= {
-            "latency_ms": latency_ms(deployed, imgsz, timed_on),
+            "latency_ms": latency_ms(deployed, model.imgsz, timed_on),
             "hardware": hardware(timed_on),
         }
     return counts

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from repro.data.dataset import DataUsed
-from repro.data.library import SMOKE, MissingDatasetError, open_dataset
-from repro.data.manifest import manifests
+from repro.data.library import SMOKE, MissingDatasetError, dataset_names, open_dataset
+from repro.data.manifest import Manifest
 from repro.errors import InputError, unknown
 from repro.progress import notice
 from repro.recipes.catalog import Recipes
@@ -48,8 +48,10 @@ def plan(
         (name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)
     ]
     seeds = seeds or (1 if conditions.smoke else 3)
-    if seeds * len(wanted) > MAX_RUNS:
-        raise InputError(f"that is {seeds * len(wanted):,} runs, and the limit is {MAX_RUNS:,}.")
+    dataset = dataset or (SMOKE if conditions.smoke else None)
+    datasets = {name: [dataset] if dataset else recipes[name].datasets for name in recipes}
+    if (count := seeds * sum(len(datasets[name]) for name, _ in wanted)) > MAX_RUNS:
+        raise InputError(f"that is {count:,} runs, and the limit is {MAX_RUNS:,}.")
 
     @cache
     def describe(name: str) -> DataUsed:
@@ -61,7 +63,7 @@ def plan(
             notice(
                 f"{error}\nThe ids below will change then, as they depend on the data.", "yellow"
             )
-            return _as_published(name)
+            return _as_published(name, error.manifest)
 
     for name, row in wanted:
         recipes[name].refuse_unread_keys(row, conditions)
@@ -69,26 +71,45 @@ def plan(
 
     requests: dict[str, list[Request]] = defaultdict(list)  # by the id of seed 0
     specs: dict[str, RunSpec] = {}
+    matched_sizes = cache(Store(home).matched_sizes)
     for name, row in wanted:
         recipe = recipes[name]
         if kept := recipe.kept_against(row, conditions):
             notice(f"Row {row} keeps its own {', '.join(kept)}, which is what it tests.", "yellow")
-        data = describe(dataset or (SMOKE if conditions.smoke else recipe.dataset))
-        spec = specify(recipe.design(row, conditions), data.fingerprint, seed=0)
-        specs.setdefault(spec.id, spec)
-        requests[spec.id].append(
-            Request(
-                recipe=_stored_name(name, home),
-                row=row,
-                conditions=conditions.relative_to(home),
-                data=data,
+        for data in map(describe, datasets[name]):
+            spec, cost_match = specify(recipe.design(row, conditions), data.fingerprint, 0), None
+            if target_row := recipe.rows[row].match_gflops:
+                target = specify(recipe.design(target_row, conditions), data.fingerprint, 0)
+                cost_match = spec.cost_match_key(target, len(data.classes))
+                if cost_match not in matched_sizes():
+                    pair = {row: spec, target_row: target}
+                    matched_sizes()[cost_match] = _matched_size(name, pair, len(data.classes))
+                spec = spec.at_size(matched_sizes()[cost_match])
+            specs.setdefault(spec.id, spec)
+            requests[spec.id].append(
+                Request(
+                    recipe=_stored_name(name, home),
+                    row=row,
+                    conditions=conditions.relative_to(home),
+                    data=data,
+                    cost_match=cost_match,
+                )
             )
-        )
     runs = [
         (specs[key].replace(seed=seed), requests[key]) for seed in range(seeds) for key in specs
     ]
     folders = Store(home).folders_for([spec for spec, _ in runs])
     return [Job(*run, folder) for run, folder in zip(runs, folders, strict=True)]
+
+
+def fetched_only(home: Path, recipes: Recipes, named: Recipes) -> Recipes:
+    """For `all`: without the recipes whose data is not here, unless that would leave none."""
+    present = set(dataset_names(home))
+    ready = {name: recipe for name, recipe in recipes.items() if present >= {*recipe.datasets}}
+    if ready and (skipped := [name for name in recipes if name not in ready | named]):
+        notice(f"Left out {', '.join(skipped)}, whose data has not been fetched.", "yellow")
+        return {name: recipe for name, recipe in recipes.items() if name not in skipped}
+    return recipes
 
 
 def register(jobs: list[Job]) -> list[RunFolder]:
@@ -99,12 +120,28 @@ def register(jobs: list[Job]) -> list[RunFolder]:
     return [job.folder for job in jobs]
 
 
+def _matched_size(recipe: str, pair: dict[str, RunSpec], classes: int) -> int:
+    """The input size at which the first of two rows costs what the second does."""
+    from repro.runner.audited import AuditedModel  # which imports torch
+
+    model, target = (
+        AuditedModel(recipe, row, spec, spec.settings.imgsz, classes, "the dataset")
+        for row, spec in pair.items()
+    )
+    imgsz = model.at_cost_of(target).imgsz
+    notice(f"Row {model.row} is nearest to the GFLOPs of {target.row} at {imgsz} pixels.")
+    return imgsz
+
+
 def _warn_of_unread_changes(recipes: Recipes, conditions: Conditions) -> None:
     """A shared key is for the rows that read it, so it is a mistake only if none does."""
     for name, recipe in recipes.items():
         shared = merge_changes(recipe.stated(), conditions.changes).stated()
-        detectors = {recipe.design(row, conditions).model.detector for row in recipe.rows}
-        if unread := set.intersection(*(set(unread_keys(family, shared)) for family in detectors)):
+        designs = [recipe.design(row, conditions) for row in recipe.rows]
+        families = {design.model.family for design in designs}
+        unread = set.intersection(*(set(unread_keys(family, shared)) for family in families))
+        unread |= set.intersection(*(set(design.stray_arguments(shared)) for design in designs))
+        if unread:
             notice(f"No row of {name} reads {', '.join(sorted(unread))}.", "yellow")
 
 
@@ -114,8 +151,7 @@ def _stored_name(recipe: str, home: Path) -> str:
     return path.relative_to(home).as_posix() if path.is_relative_to(home) else recipe
 
 
-def _as_published(name: str) -> DataUsed:
-    manifest = manifests()[name]
+def _as_published(name: str, manifest: Manifest) -> DataUsed:
     return DataUsed(
         name=name,
         fingerprint=f"unfetched {name}",

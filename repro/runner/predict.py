@@ -19,7 +19,7 @@ from repro.files import atomic_folder, is_os_junk
 from repro.progress import track
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
-_BATCH_SIZE = 8
+_BATCH_SIZE = 12
 
 DetectFunction = Callable[[list[Array]], list[Array]]  # RGB images to rows of xywh, score and label
 

@@ -14,7 +14,7 @@ def preflight(home: Path, folders: list[RunFolder], device: torch.device) -> Non
     """Check each design's plug-ins and starting weights. Any download happens here, once."""
     waiting = {folder.spec.replace(seed=0).id: folder.run for folder in folders if not folder.done}
     for run in waiting.values():
-        check_plugins(run.spec, device)
+        classes = len(run.requests[-1].data.classes)
+        check_plugins(run.spec, device, classes)
         if start := pretrained_weights(home, run.spec):
-            classes = len(run.requests[-1].data.classes)
             load_weights(build_detector(run.spec, classes).network, start)

@@ -11,10 +11,10 @@ import torch
 from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
 from repro.devices.memory import peak_gb
-from repro.errors import WorkError, is_out_of_memory
+from repro.errors import WorkError, first_line, is_out_of_memory
 from repro.files import BackgroundWriter, remove_drafts
 from repro.inference.predictor import MIN_SCORE, stored_max_det
-from repro.models.counting import count_gflops, count_parameters
+from repro.models.counting import GFLOPS_IMGSZ, count_flops, count_parameters
 from repro.progress import notice
 from repro.results.history import Epoch, best_of, write_history
 from repro.results.predictions import predictions_file, weights_digest
@@ -119,6 +119,8 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         curves[name] = {key: curve[::2].round(2).tolist() for key, curve in epoch_curves.items()}
 
     network = trainer.best_ema.network
+    imgsz = trainer.settings.imgsz
+    flops = {size: _flops_if_countable(network, size, folder) for size in {imgsz, GFLOPS_IMGSZ}}
     write_history(folder.history_file, trainer.history)
     result = Result(
         finished=datetime.now(UTC).replace(microsecond=0),
@@ -129,8 +131,10 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         epochs=len(trainer.history),
         best_epoch=best_epoch,
         params=count_parameters(network),
-        gflops=count_gflops(network, trainer.settings.imgsz),
-        gflops_at_640=count_gflops(network),
+        gflops=flops[imgsz][0],
+        gflops_at_640=flops[GFLOPS_IMGSZ][0],
+        gflops_missed=flops[imgsz][1],
+        gflops_missed_at_640=flops[GFLOPS_IMGSZ][1],
         weights_loaded=trainer.weights_loaded,
         weights={name: weights_digest(folder.weights_file(name)) for name in checkpoints},
         detecting=PredictSettings(
@@ -140,3 +144,15 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
         curves=curves,
     )
     write_stored(folder.result_file, result)
+
+
+def _flops_if_countable(
+    network: torch.nn.Module, imgsz: int, folder: RunFolder
+) -> tuple[float, float] | tuple[None, None]:
+    """A user's module may work only at the size it trained at, which must not lose the run."""
+    try:
+        return count_flops(network, imgsz)
+    except Exception as error:
+        problem = f"{folder.row} has no GFLOPs at {imgsz} pixels, where it fails"
+        notice(folder.log(f"{problem}: {first_line(error)}"), "yellow")
+        return None, None

@@ -1,22 +1,31 @@
-"""Using a finished run: its detector, and its predictions on any split."""
+"""Using a trained model, from a run or an ultralytics checkpoint: its predictions on any images."""
 
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro.data.dataset import Dataset, DataUsed
 from repro.data.images import read_image, thread_map
-from repro.data.library import open_dataset
+from repro.data.leaks import scoring_caveats
+from repro.data.library import dataset_folder
 from repro.data.split import Split
-from repro.errors import InputError
+from repro.errors import InputError, first_few
 from repro.progress import notice, track
+from repro.recipes.design import Settings
 from repro.results.predictions import find_predictions, predictions_file
 from repro.results.records import Checkpoint
 from repro.results.run_folder import RunFolder
 from repro.runner.predict import DetectFunction, in_batches
+from repro.scoring.class_names import ClassMatch, match_classes
 from repro.scoring.detections import Detections
 
 if TYPE_CHECKING:
     from repro.detectors.base import Detector
+
+DEFAULT_DATASET = "visdrone"  # of whatever was not trained here
+_MEDIA_MAX_DET = 1000  # in an image that belongs to no dataset
 
 
 def trained_on(folder: RunFolder) -> DataUsed:
@@ -51,60 +60,131 @@ def load_detector(folder: RunFolder, checkpoint: Checkpoint) -> "Detector":
     return detector.eval()
 
 
-def open_split(
-    home: Path, folder: RunFolder, dataset_name: str | None, split: str | None
-) -> tuple[Dataset, Split]:
-    """A split with the run's classes: by default, the one that it was validated on."""
-    data = trained_on(folder)
-    dataset = open_dataset(home, dataset_name or data.name)
-    if dataset.index.classes != data.classes:
-        raise InputError(
-            f"run {folder.id} detects {', '.join(data.classes)}, but {dataset.name} has "
-            f"{', '.join(dataset.index.classes)}."
+class TrainedModel(ABC):
+    """What `score`, `predict` and `export` take."""
+
+    name: str
+    classes: list[str]
+    settings: Settings  # with the input size to predict at
+    default_dataset: str
+    detector: "Detector"  # on the CPU, ready to predict
+
+    @abstractmethod
+    def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
+        """Refuse a split that it cannot be scored on. Returns the caveats for one that it can."""
+
+    @abstractmethod
+    def max_det(self, split: Split | None) -> int: ...
+
+    def detect_function(
+        self, device: str, sliced: bool, min_score: float | None = None, split: Split | None = None
+    ) -> DetectFunction:
+        """The model as a function from images to boxes."""
+        detector = self.detector
+        from repro.devices.choose import pick_device
+        from repro.devices.tuning import configure_torch
+        from repro.inference.predictor import MIN_SCORE, Predictor, batch_pixels
+        from repro.inference.slicing import SlicedPredictor
+        from repro.inference.streams import TwoStreams
+
+        configure_torch(chosen := pick_device(device))
+        predictor = Predictor(
+            detector.to(chosen),
+            self.settings.imgsz,
+            self.max_det(split),
+            batch_pixels(self.settings, chosen),
+            min_score or MIN_SCORE,
         )
-    return dataset, dataset.split(split or dataset.default_split)
+        if sliced:
+            return SlicedPredictor(predictor)
+        return TwoStreams(predictor) if TwoStreams.suits(chosen) else predictor.on_images
+
+    @abstractmethod
+    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
+        """With the split's class indices."""
+
+    def _predict(
+        self, split: Split, device: str, sliced: bool, min_score: float | None = None
+    ) -> Detections:
+        images = thread_map(read_image, map(split.path, range(len(split))))
+        predicted = in_batches(self.detect_function(device, sliced, min_score, split), images)
+        return Detections.from_rows(
+            [rows for _, rows in track(predicted, f"Predicting {split.name}", len(split))]
+        )
 
 
-def detect_function(
-    folder: RunFolder,
-    checkpoint: Checkpoint,
-    device: str,
-    sliced: bool,
-    min_score: float | None = None,
-) -> DetectFunction:
-    """A run as a function from images to boxes."""
-    detector = load_detector(folder, checkpoint)
-    from repro.devices.choose import pick_device
-    from repro.devices.tuning import configure_torch
-    from repro.inference.predictor import Predictor, batch_pixels
-    from repro.inference.slicing import SlicedPredictor
+class TrainedRun(TrainedModel):
+    """An epoch of a finished run. Its weights are read only if they are needed."""
 
-    configure_torch(chosen := pick_device(device))
-    recorded, settings = folder.result.detecting, folder.run.spec.settings
-    predictor = Predictor(
-        detector.to(chosen),
-        settings.imgsz,
-        recorded.most,
-        batch_pixels(settings, chosen),
-        min_score or recorded.min_score,
-    )
-    return SlicedPredictor(predictor) if sliced else predictor.on_images
+    def __init__(self, folder: RunFolder, epoch: Checkpoint, imgsz: int | None = None) -> None:
+        self.folder, self.epoch, self.data = folder, epoch, trained_on(folder)
+        self.name, self.classes, self.default_dataset = folder.id, self.data.classes, self.data.name
+        settings = folder.run.spec.settings
+        self.settings = settings.model_copy(update={"imgsz": imgsz or settings.imgsz})
+
+    @cached_property
+    def detector(self) -> "Detector":  # type: ignore[override]
+        return load_detector(self.folder, self.epoch)
+
+    def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
+        if split.classes != self.classes:
+            raise InputError(
+                f"run {self.name} detects {', '.join(self.classes)}, but {dataset.name} has "
+                f"{', '.join(split.classes)}."
+            )
+        return scoring_caveats(dataset_folder(home, self.data.name), self.data, dataset, split)
+
+    def max_det(self, split: Split | None) -> int:
+        return self.folder.result.detecting.most
+
+    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
+        """The stored ones. Only if there are none yet is torch imported to make them."""
+        folder, min_score = self.folder, self.folder.result.detecting.min_score
+        if self.settings != folder.run.spec.settings:  # only those at its own size are stored
+            return self._predict(split, device, sliced, min_score)
+        if file := find_predictions(folder, self.epoch, split, sliced):
+            if (stored := Detections.load(file)) is not None:
+                return stored
+            if not folder.weights_file(self.epoch).exists():
+                raise InputError(f"{file} is damaged. {folder.mend}")
+            notice(f"{file} is damaged, so the predictions are made again.", "yellow")
+        detections = self._predict(split, device, sliced, min_score)
+        detections.save(file or predictions_file(folder, self.epoch, split, sliced))
+        return detections
 
 
-def predictions(
-    folder: RunFolder, checkpoint: Checkpoint, split: Split, device: str, sliced: bool
-) -> Detections:
-    """The stored predictions. Only if there are none yet is torch imported to make them."""
-    if file := find_predictions(folder, checkpoint, split, sliced):
-        if (stored := Detections.load(file)) is not None:
-            return stored
-        if not folder.weights_file(checkpoint).exists():
-            raise InputError(f"{file} is damaged. {folder.mend}")
-        notice(f"{file} is damaged, so the predictions are made again.", "yellow")
-    images = thread_map(read_image, map(split.path, range(len(split))))
-    predicted = in_batches(detect_function(folder, checkpoint, device, sliced), images)
-    detections = Detections.from_rows(
-        [rows for _, rows in track(predicted, f"Predicting {split.name}", len(split))]
-    )
-    detections.save(file or predictions_file(folder, checkpoint, split, sliced))
-    return detections
+class TrainedCheckpoint(TrainedModel):
+    """An ultralytics checkpoint. Its classes are matched to a split's by name."""
+
+    default_dataset = DEFAULT_DATASET
+
+    def __init__(
+        self, path: Path, modules: Path | None, imgsz: int | None, numbering: str | None
+    ) -> None:
+        from repro.runner.checkpoints import load_checkpoint
+
+        self.detector, spec, self.classes, _ = load_checkpoint(path, modules, imgsz)
+        self.path, self.name, self.settings = path, path.stem, spec.settings
+        self.numbering = numbering
+
+    def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
+        match = self._match(split)
+        others = [
+            name for name, index in zip(self.classes, match.indices, strict=True) if index < 0
+        ]
+        if others and not self.numbering:
+            notice(f"{self.path} also detects {first_few(others)}, which {dataset.name} lacks.")
+        return [match.caveat] if match.caveat else []
+
+    def max_det(self, split: Split | None) -> int:
+        from repro.inference.predictor import stored_max_det
+
+        return _MEDIA_MAX_DET if split is None else stored_max_det(split)
+
+    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
+        indices, detections = self._match(split).indices, self._predict(split, device, sliced)
+        labels = indices[detections.label]
+        return replace(detections, label=labels)[labels >= 0]
+
+    def _match(self, split: Split) -> ClassMatch:
+        return match_classes(str(self.path), self.classes, split, self.numbering)

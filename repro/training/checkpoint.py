@@ -33,7 +33,10 @@ def write_tensors(
     path: Path, tensors: dict[str, Tensor], notes: dict[str, Any], keep_old_as: Path | None = None
 ) -> None:
     """Save tensors and any JSON notes. The old file is moved only after the write succeeds."""
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    stored = {  # as copies, since safetensors refuses tensors that share their memory
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     text = json.dumps({"format": FORMAT} | notes).encode()
     stored[_NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
     stored[CHECKSUM] = _checksum(stored)

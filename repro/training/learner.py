@@ -18,7 +18,10 @@ MAX_GRAD_NORM = 10.0
 EMA_DECAY = 0.9999
 EMA_TAU = 2000  # updates: the time constant with which the decay ramps up from 0
 _NORM_LAYERS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 _COUNTERS = ("steps", "updates", "steps_since_update")
+
+_Slot = tuple[dict[str, Any], str]  # a module's parameters or buffers, and a name among them
 
 
 class Learner:
@@ -40,8 +43,7 @@ class Learner:
         self._parameters: list[Tensor] = []
         for group in self.optimizer.param_groups:
             self._parameters += group["params"]
-        self._ema_state = _float_state(self.ema)
-        self._detector_state = _float_state(detector)
+        self._ema_slots, self._detector_slots = _float_slots(self.ema), _float_slots(detector)
         for parameter in self._parameters:  # allocated once, since a CUDA graph adds into them
             parameter.grad = torch.zeros_like(parameter)
 
@@ -57,6 +59,7 @@ class Learner:
         """As `step`, given a `backward` that adds a batch's scaled gradient to each `.grad`."""
         if self.steps % self.schedule.steps_per_epoch == 0:
             self._zero_grads()  # at the start of each epoch, as ultralytics 8.0 does
+            self.detector.begin_epoch(self.steps // self.schedule.steps_per_epoch)
         terms = backward()
         hyperparameters = self.schedule.at(self.steps)
         self.steps += 1
@@ -94,7 +97,8 @@ class Learner:
         self.steps_since_update = 0
         self.updates += 1
         decay = EMA_DECAY * (1 - math.exp(-self.updates / EMA_TAU))
-        torch._foreach_lerp_(self._ema_state, self._detector_state, 1 - decay)
+        with torch.no_grad():
+            torch._foreach_lerp_(_held(self._ema_slots), _held(self._detector_slots), 1 - decay)
 
     def _zero_grads(self) -> None:
         torch._foreach_zero_(self._grads())
@@ -128,10 +132,12 @@ class Learner:
 def _build_optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
     """Three parameter groups: weights, norm scales and biases. Only weights get weight decay."""
     weights, norms, biases = [], [], []
+    seen: set[Tensor] = set()  # two modules may share a parameter
     for module in detector.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            if not parameter.requires_grad:
+            if not parameter.requires_grad or parameter in seen:
                 continue
+            seen.add(parameter)
             if "bias" in name:
                 biases.append(parameter)
             elif isinstance(module, _NORM_LAYERS):
@@ -145,8 +151,8 @@ def _build_optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Opt
     ]
     kind, momentum = schedule.settings.optimizer, schedule.settings.momentum
     optimizer: torch.optim.Optimizer
-    if kind == "adam":
-        optimizer = torch.optim.Adam(groups, betas=(momentum, 0.999), fused=True)
+    if kind in _ADAMS:  # by default, AdamW would decay the norms and biases too
+        optimizer = _ADAMS[kind](groups, betas=(momentum, 0.999), weight_decay=0, fused=True)
     else:
         optimizer = torch.optim.SGD(
             groups, momentum=momentum, nesterov=kind == "nesterov", fused=True
@@ -155,7 +161,7 @@ def _build_optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Opt
     # Zeros give the same first update as no state.
     for parameter in (*weights, *norms, *biases):
         state = optimizer.state[parameter]
-        if kind == "adam":
+        if kind in _ADAMS:
             state["exp_avg"] = torch.zeros_like(parameter)
             state["exp_avg_sq"] = torch.zeros_like(parameter)
             state["step"] = parameter.new_zeros(())
@@ -164,6 +170,20 @@ def _build_optimizer(detector: nn.Module, schedule: Schedule) -> torch.optim.Opt
     return optimizer
 
 
-def _float_state(module: nn.Module) -> list[Tensor]:
-    """The parameters and buffers that the EMA averages."""
-    return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+def _float_slots(root: nn.Module) -> list[_Slot]:
+    """Where the tensors that the EMA averages are kept, with a shared one listed once.
+
+    They are looked up at each update, since a user's module may assign its buffer anew.
+    """
+    slots: dict[Tensor, _Slot] = {}
+    for module in root.modules():
+        for holder in (module._parameters, module._buffers):
+            for name, tensor in holder.items():
+                is_saved = name not in module._non_persistent_buffers_set
+                if tensor is not None and tensor.is_floating_point() and is_saved:
+                    slots.setdefault(tensor, (holder, name))
+    return list(slots.values())
+
+
+def _held(slots: list[_Slot]) -> list[Tensor]:
+    return [holder[name] for holder, name in slots]

@@ -1,27 +1,35 @@
 """Pretrained weights, for `init`. Loading them never runs code from the file."""
 
-import pickle
-import zipfile
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from repro.errors import InputError, WorkError
-from repro.models.stock_names import from_resnet, from_ultralytics
+from repro.models.checkpoint_file import read_checkpoint
+from repro.models.layer_network import LayerNetwork
+from repro.models.stock_names import from_resnet, from_ultralytics, to_ultralytics
+from repro.progress import notice
 from repro.recipes.choices import RESNETS
 from repro.recipes.run_spec import IMAGENET, RUN_ID, RunSpec, file_digest
 from repro.results.store import Store
+from repro.scoring.class_names import respelt
 
-STOCK_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
+STOCK_RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+
+# The last convolution of a class branch, which has a row for each class.
+_CLASS_ROWS = re.compile(r"(head|model\.\d+)\.(one2one_)?cv3\.\d+\.2\.(weight|bias)")
 
 
 class Weights(NamedTuple):
     origin: str
-    state_dict: dict[str, Tensor]  # with keys translated to repro's
+    state_dict: dict[str, Tensor]
+    classes: list[str]  # empty if the file does not name them
+    modules: dict[int, str]  # the class name of each layer of an ultralytics model
 
 
 def pretrained_weights(home: Path, spec: RunSpec) -> Weights | None:
@@ -29,6 +37,7 @@ def pretrained_weights(home: Path, spec: RunSpec) -> Weights | None:
     init = spec.settings.init
     if init is None:
         return None
+    classes: list[str] = []
     if spec.init_digest:
         path = Path(init)
         if not path.is_file() or file_digest(path) != spec.init_digest:
@@ -36,31 +45,55 @@ def pretrained_weights(home: Path, spec: RunSpec) -> Weights | None:
     elif init == IMAGENET:
         path = _imagenet_file(spec.model.backbone)
     elif RUN_ID.fullmatch(init):
-        path = Store(home)[init].weights_file("best")
+        folder = Store(home)[init]
+        path = folder.weights_file("best")
         if not path.is_file():
             raise InputError(
                 f"init: run {init} has no weights in this workspace. See `repro status`."
             )
+        classes = folder.run.requests[-1].data.classes
     else:
         path = _stock_file(home, init)
+    try:
+        weights = _read_weights(init, path)
+    except InputError as error:
+        raise InputError(f"init: {error}") from None
     state_dict = {
-        key.removeprefix("network."): tensor for key, tensor in _read_state_dict(path).items()
+        key.removeprefix("network."): tensor for key, tensor in weights.state_dict.items()
     }
-    return Weights(init, from_resnet(from_ultralytics(state_dict)))
+    return weights._replace(state_dict=state_dict, classes=weights.classes or classes)
 
 
-def load_weights(network: nn.Module, weights: Weights) -> float:
-    """Load the tensors that match by name and shape. Returns the share of parameters loaded."""
+def load_weights(network: nn.Module, weights: Weights, classes: Sequence[str] = ()) -> float:
+    """Load the tensors that match by name and shape. Returns the share of parameters loaded.
+
+    Given the network's `classes`, a class that the weights have too keeps its own row of the head.
+    """
     shapes = {key: tensor.shape for key, tensor in network.state_dict().items()}
+    if isinstance(network, LayerNetwork):
+        modules = {index: built.layer.module for index, built in enumerate(network.built)}
+        state_dict = to_ultralytics(weights.state_dict, shapes, modules)
+    else:
+        state_dict = from_resnet(from_ultralytics(weights.state_dict, weights.modules))
     # Torchvision's detectors hold the backbone one level further down, inside their FPN.
     under_fpn = {
-        key.replace("backbone.", "backbone.body.", 1): tensor
-        for key, tensor in weights.state_dict.items()
+        key.replace("backbone.", "backbone.body.", 1): tensor for key, tensor in state_dict.items()
     }
-    candidates = under_fpn | weights.state_dict
+    candidates = under_fpn | state_dict
     matching = {
         key: tensor for key, tensor in candidates.items() if shapes.get(key) == tensor.shape
     }
+    for key in candidates.keys() - shapes.keys():
+        block = key.removesuffix("conv.bias")
+        if (mean := f"{block}bn.running_mean") in shapes and mean not in candidates:
+            raise InputError(
+                f"init: {weights.origin} is fused: its batch norms were merged into its "
+                "convolutions, and training needs them. Give the best.pt or last.pt that its "
+                "training wrote."
+            )
+        if mean in matching:  # a bias before a norm, as the first YOLO12 has, only shifts its mean
+            matching[mean] = matching[mean].float() - candidates[key].float()
+    matching |= _class_rows(matching, weights, list(classes))
     sizes = {key: parameter.numel() for key, parameter in network.named_parameters()}
     loaded = sum(sizes.get(key, 0) for key in matching)
     if not loaded:
@@ -69,6 +102,32 @@ def load_weights(network: nn.Module, weights: Weights) -> float:
         )
     network.load_state_dict(matching, strict=False)
     return loaded / sum(sizes.values())
+
+
+def _class_rows(
+    state_dict: dict[str, Tensor], weights: Weights, classes: list[str]
+) -> dict[str, Tensor]:
+    """The head's rows in the order of `classes`. A new class takes one of the rows left over."""
+    if len(classes) != len(weights.classes):
+        return {}
+    theirs = respelt(weights.classes, classes)
+    shared = {name: theirs.index(name) for name in classes if name in theirs}
+    spare = (row for row in range(len(classes)) if row not in shared.values())
+    order = [shared[name] if name in shared else next(spare) for name in classes]
+    if order == sorted(order):
+        return {}
+    reordered = {
+        key: tensor[order]
+        for key, tensor in state_dict.items()
+        if _CLASS_ROWS.fullmatch(key) and len(tensor) == len(order)
+    }
+    if not reordered:
+        notice(
+            f"init: {weights.origin} has its classes in another order, and any rows that this "
+            "head takes from it stay in that order.",
+            "yellow",
+        )
+    return reordered
 
 
 def _imagenet_file(backbone: str) -> Path:
@@ -96,45 +155,16 @@ def _stock_file(home: Path, name: str) -> Path:
         raise WorkError(f"{error}\nDownload it some other way, and pass --set init=PATH.") from None
 
 
-def _read_state_dict(path: Path) -> dict[str, Tensor]:
-    try:
-        if not zipfile.is_zipfile(path):
-            return load_file(path)
-        # Ultralytics pickles whole models. Each class that the file names is replaced by an empty
-        # placeholder, so that `weights_only` loading gives the objects' contents and runs nothing.
-        class_names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        placeholders = [(type("Placeholder", (_Placeholder,), {}), name) for name in class_names]
-        with torch.serialization.safe_globals([*placeholders]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
-        raise InputError(
-            f"init: {path} cannot be read safely as weights. Give a state dict saved by "
-            "torch or as safetensors, or an ultralytics checkpoint."
-        ) from None
-    for key in ("ema", "model", "state_dict"):
-        if isinstance(content, dict) and isinstance(content.get(key), dict | _Placeholder):
-            content = content[key]
-    return _flatten_state(content)
-
-
-class _Placeholder:
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-
-def _flatten_state(content: Any, prefix: str = "") -> dict[str, Tensor]:
-    """Flatten nested dicts, or a module unpickled as placeholders, into a state dict."""
-    if isinstance(content, Tensor):
-        return {prefix.removesuffix("."): content.detach()}
-    if isinstance(content, _Placeholder):
-        children: dict[str, Any] = {}
-        for attribute in ("_parameters", "_buffers", "_modules"):
-            children.update(getattr(content, attribute, {}))
-    elif isinstance(content, dict):
-        children = content
-    else:
-        return {}
-    state_dict = {}
-    for key, child in children.items():
-        state_dict.update(_flatten_state(child, f"{prefix}{key}."))
-    return state_dict
+def _read_weights(origin: str, path: Path) -> Weights:
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"  # its header is JSON, after 8 bytes of length
+    if is_safetensors:
+        try:
+            return Weights(origin, load_file(path), [], {})
+        except SafetensorError:
+            raise InputError(f"{path} is damaged or cut short. Copy it again.") from None
+    model, state_dict, _ = read_checkpoint(path)
+    if model is None:
+        return Weights(origin, state_dict, [], {})
+    modules = {index: layer.name for index, layer in enumerate(model.layers)}
+    return Weights(origin, state_dict, model.class_names, modules)

@@ -102,7 +102,7 @@ def _fingerprints(values: dict[str, object]) -> dict[str, object]:
     for path, value in values.items():
         if isinstance(value, Tensor):
             version = value._version if value.is_cpu else None
-            fingerprints[path] = id(value), version
+            fingerprints[path] = id(value), version, value.data_ptr()  # `.data` may be assigned
         elif isinstance(value, _PLAIN_VALUES + _RNG_TYPES):
             fingerprints[path] = pickle.dumps(value)
     return fingerprints

@@ -1,5 +1,6 @@
 """The learning rate, momentum and accumulation at each step, as in ultralytics 8.0."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +44,9 @@ class Schedule:
         if settings.schedule == "steps":
             passed = [m for m in _MILESTONES_OF_12 if 12 * epoch >= m * settings.epochs]
             lr = settings.lr0 / 10 ** len(passed)
+        elif settings.schedule == "cosine":
+            fallen = (1 - math.cos(math.pi * epoch / settings.epochs)) / 2
+            lr = settings.lr0 * (1 - (1 - settings.lrf) * fallen)
         else:
             lr = settings.lr0 * (1 - (1 - settings.lrf) * epoch / settings.epochs)
 

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repro.augment.augmenter import Augmenter
+from repro.augment.augmenter import INDUCTOR_OPTIONS, Augmenter, augment_pixels
 from repro.augment.draws import Draws, draw_epoch
-from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
 from repro.detectors.base import LossTerms, StaticDetector, autocast_loss, total_loss
 from repro.devices import cuda_graph
 from repro.devices.transfer import StaticTensors
@@ -41,12 +40,12 @@ class StepGraph:
         """Capturing changes the detector's running statistics and gradients."""
         self.batch_size, self.capacity, self.compiled = len(example), capacity, compiled
         self._detector, self._augmenter = detector, augmenter
-        self._pixels, table = augmenter.warp_inputs(example)
+        self._pixels, table = augmenter.pixel_inputs(example)
         padding = detector.padding(capacity, self.batch_size, augmenter.imgsz, augmenter.imgsz)
         self._inputs = StaticTensors([*table, *padding], self._pixels.device)
         self._loss_scale = torch.ones((), device=self._pixels.device)
 
-        static_table = WarpTable(*self._inputs.tensors[: len(table)])
+        static_table = self._inputs.tensors[: len(table)]
         static_targets = type(padding)(*self._inputs.tensors[len(table) :])
         weights = [weight for weight in detector.parameters() if weight.requires_grad]
         grads = [weight.grad for weight in weights if weight.grad is not None]
@@ -79,7 +78,7 @@ class StepGraph:
         targets = self._detector.host_targets(self._augmenter.labels(draws), size, size)
         if len(targets[0]) > self.capacity:
             return False
-        pixels, table = self._augmenter.warp_inputs(draws)
+        pixels, table = self._augmenter.pixel_inputs(draws)
         assert pixels is self._pixels, "the images have moved since the graph was captured"
         self._inputs.fill([*table, *targets])
         return True

@@ -67,7 +67,9 @@ class Trainer:
         load_plugins(spec.plugins)  # before seeding, as only the first load runs their files
         torch.manual_seed(spec.seed)
         detector = build_detector(spec, len(train.split.classes), self.total_steps)
-        self.weights_loaded = load_weights(detector.network, pretrained) if pretrained else 0.0
+        self.weights_loaded = (
+            load_weights(detector.network, pretrained, train.split.classes) if pretrained else 0.0
+        )
         self.learner = Learner(detector, self.schedule, device)
         self.best_ema = deepcopy(self.learner.ema)
         self.train, self.val = Pixels(train, device), Pixels(val, device)

@@ -1,5 +1,6 @@
 import random
 import shutil
+from itertools import chain, repeat
 
 import cv2
 import numpy as np
@@ -7,13 +8,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import kstest
 
 from repro.arrays import offsets_from_counts
-from repro.augment.augmenter import Augmenter
+from repro.augment.augmenter import INDUCTOR_OPTIONS, Augmenter, augment_pixels
 from repro.augment.draws import draw_epoch
 from repro.augment.hsv import augment_hsv
 from repro.augment.pixels import Pixels
-from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, _warp, augment_pixels
+from repro.augment.warp import WarpTable, warp
 from repro.data.cache import ScaledImages, scaled_images
 from repro.data.export import export
 from repro.devices.cuda_graph import compiled
@@ -32,44 +34,53 @@ def yolo_images_folder(crowded_dataset, tmp_path_factory):
 
 def ultralytics_sample(dataset, draws, index, size, monkeypatch):
     """Run ultralytics' pipeline, with one sample's draws in place of its random numbers."""
-    tiles, hsv_gains, flip = draws.tiles[index], draws.hsv_gains[index], draws.flip[index]
+    ratio, hsv_gains = draws.mixup_ratio[index], draws.hsv_gains[index]
+    scenes = [draws] if ratio == 1 else [draws, draws.partners]
+    tiles = iter([int(tile) for scene in scenes for tile in scene.tiles[index]])
+    # Ultralytics applies a mix unless its draw is over the chance, which is 0.5 for mixup.
     scripted = {  # by the range that is asked of `random.uniform`
-        (size // 2, size * 3 // 2): iter(draws.mosaic_centre[index, ::-1]),
-        (0.5, 1.5): iter([draws.scale[index]]),
-        (0.4, 0.6): iter(draws.translation[index] / size),
+        (0, 1): chain([0.5, float(ratio == 1)], repeat(0.5)),  # mosaic, mixup, and the rest
+        (size // 2, size * 3 // 2): (x for one in scenes for x in one.mosaic_centre[index, ::-1]),
+        (0.5, 1.5): (scene.scale[index] for scene in scenes),
+        (0.4, 0.6): (x / size for scene in scenes for x in scene.translation[index]),
     }
-    partners = iter(tiles[1:])
+    flips = iter(draws.flips[index, ::-1])
     with monkeypatch.context() as patch:
         patch.setattr(
             random,
             "uniform",
             lambda a, b: next(scripted[a, b]) if (a, b) in scripted else (a + b) / 2,
         )
-        patch.setattr(random, "randint", lambda a, b: next(partners))
-        patch.setattr(random, "random", lambda: 0.25 if flip else 0.75)
+        patch.setattr(random, "randint", lambda a, b: next(tiles))
+        patch.setattr(random, "random", lambda: 0.25 if next(flips) else 0.75)
         patch.setattr(np.random, "uniform", lambda a, b, n: (hsv_gains - 1) / [1, 0.7, 0.4])
-        return dataset[tiles[0]]
+        patch.setattr(np.random, "beta", lambda a, b: ratio)
+        return dataset[next(tiles)]
 
 
+@pytest.mark.parametrize("more", [{}, {"flipud": 0.5, "mixup": 0.5}], ids=["default", "more"])
 @pytest.mark.parametrize("mosaic", [True, False])
 def test_same_draws_give_the_boxes_of_ultralytics_and_nearly_its_pixels(
-    mosaic, crowded_images, yolo_images_folder, monkeypatch
+    mosaic, more, crowded_images, yolo_images_folder, monkeypatch
 ):
     # Hue jitter has changed since 2023, and has its own test below.
-    size, settings = 640, design("hsv_h=0", f"close_mosaic={0 if mosaic else 300}").settings
+    size, changes = 640, {"hsv_h": 0.0, "mosaic": float(mosaic)} | more
+    settings = design(*(f"{key}={value}" for key, value in changes.items())).settings
     images = crowded_images(size)
     dataset = ultralytics_attribute("data.YOLODataset")(
         img_path=str(yolo_images_folder),
         imgsz=size,
         cache="ram",
-        hyp=ultralytics_attribute("cfg.get_cfg")(overrides={"hsv_h": 0.0, "mosaic": float(mosaic)}),
+        hyp=ultralytics_attribute("cfg.get_cfg")(overrides=changes),
         data={"names": dict(enumerate(images.split.classes)), "channels": 3},
     )
     if not mosaic:  # as in 2023; ultralytics now centres an odd-sized image to the half pixel
-        dataset.transforms.insert(0, ultralytics_attribute("data.augment.LetterBox")((size, size)))
+        letterbox = ultralytics_attribute("data.augment.LetterBox")((size, size))
+        dataset.transforms[0].insert(0, letterbox)  # which mixup's partner goes through too
     augmenter, draws = Augmenter(Pixels(images, CPU)), draw_epoch(settings, 96, seed=3, epoch=0)
     ours = augmenter.batch(draws[:24])
     assert len(ours.labels.label) > 500
+    assert (draws.mixup_ratio[:24] < 1).any() == draws.flips[:24, 1].any() == bool(more)
     for index, pixels in enumerate(ours.images):
         sample = ultralytics_sample(dataset, draws, index, size, monkeypatch)
         in_image = ours.labels.image == index
@@ -89,11 +100,11 @@ def plain_warp(images, origins, draws, size):
     canvas = np.full((4 * size, 4 * size, 3), 114, np.float32)
     for image, (left, top) in zip(images, origins + size, strict=True):
         canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
-    scale, translation, flip = draws.scale[0], draws.translation[0], draws.flip[0]
+    scale, translation, flips = draws.scale[0], draws.translation[0], draws.flips[0]
     matrix = np.column_stack([scale * np.eye(2), translation - scale * size])
     inner = canvas[size:-size, size:-size]
     warped = cv2.warpAffine(inner, matrix, (size, size), borderValue=(114,) * 3)
-    return warped[:, ::-1] if flip else warped
+    return np.flip(warped, tuple(1 - np.flatnonzero(flips)))
 
 
 @given(
@@ -109,21 +120,24 @@ def test_reading_rows_from_the_tiles_is_pasting_a_canvas(seed, mosaic, resident,
     pixels = Pixels(ScaledImages(make_split([[]] * len(sizes)), 64, sizes, starts, noise), CPU)
     if resident:
         pixels.upload()
-    extreme = design("imgsz=64", "scale_jitter=0.9", "translate=0.6", f"mosaic={mosaic}").settings
+    changes = ("imgsz=64", "scale_jitter=0.9", "translate=0.6", "flipud=0.5", f"mosaic={mosaic}")
+    extreme = design(*changes).settings
     augmenter, draws = Augmenter(pixels), draw_epoch(extreme, len(sizes), seed, epoch=0)
-    warped = _warp(*augmenter.warp_inputs(draws)).permute(0, 2, 3, 1).numpy()
-    for sample, origins in enumerate(augmenter._tile_origins(draws)):
+    buffer, table = augmenter.pixel_inputs(draws)
+    warped = warp(buffer, WarpTable(*table[:3])).permute(0, 2, 3, 1).numpy()
+    for sample, origins in enumerate(augmenter.mosaic.tile_origins(draws)):
         tiles = [pixels[tile].numpy() for tile in draws.tiles[sample]]
         expected = plain_warp(tiles, origins, draws[sample : sample + 1], 64)
         assert abs(warped[sample] - expected).max() < 9  # OpenCV 4 places pixels to 1/32
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="on a CPU, inductor needs g++")
-def test_compiled_augmentation_gives_the_eager_pixels(smoke):
+@pytest.mark.parametrize("mixup", [0, 0.5])
+def test_compiled_augmentation_gives_the_eager_pixels(mixup, smoke):
     images = scaled_images(smoke.split("train"), 64, smoke.cache_folder)
-    draws = draw_epoch(design("imgsz=64").settings, 128, seed=0, epoch=0)[:8]
-    pixels, table = Augmenter(Pixels(images, CPU)).warp_inputs(draws)
-    arguments = pixels, WarpTable(*StaticTensors(table, CPU).tensors), torch.channels_last
+    draws = draw_epoch(design("imgsz=64", f"mixup={mixup}").settings, 128, seed=0, epoch=0)[:8]
+    pixels, table = Augmenter(Pixels(images, CPU)).pixel_inputs(draws)
+    arguments = pixels, StaticTensors(table, CPU).tensors, torch.channels_last
     fused = compiled(augment_pixels, INDUCTOR_OPTIONS)(*arguments)
     assert fused.is_contiguous(memory_format=torch.channels_last)
     assert 255 * (fused - augment_pixels(*arguments)).abs().mean() < 0.02
@@ -141,7 +155,7 @@ def test_hsv_jitter_is_that_of_2023s_lookup_tables_in_opencv(gains):
     expected = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
 
     planes = torch.from_numpy(image).permute(2, 0, 1)[None].float()
-    actual = augment_hsv(planes, torch.tensor([gains]).float())[0].permute(1, 2, 0) * 255
+    actual = augment_hsv(planes, torch.tensor([gains]).float())[0].permute(1, 2, 0)
 
     error = abs(actual.numpy() - expected)
     assert error.mean() < 0.5
@@ -173,7 +187,21 @@ def test_draws_keep_to_the_recipes_ranges_and_show_every_image_once():
         ranges.append((gains, 1 - jitter, 1 + jitter))
     for values, low, high in ranges:
         assert (values.min(), values.max()) == pytest.approx((low, high), rel=1e-3)
-    assert draws.flip.mean() == pytest.approx(0.5, abs=0.02)
+    assert draws.flips.mean(axis=0) == pytest.approx([0.5, 0], abs=0.02)
+    assert draws.partners is None
+
+
+def test_mixup_and_vertical_flips_keep_to_their_chances_and_leave_the_other_draws_alone():
+    settings = design("mixup=0.3", "flipud=0.2").settings
+    draws, plain = (draw_epoch(one, 20_000, 0, 289) for one in (settings, design().settings))
+    ratios = draws.mixup_ratio[draws.mixup_ratio < 1]
+    assert len(ratios) / 20_000 == pytest.approx(0.3, abs=0.02)
+    assert kstest(ratios, "beta", (32, 32)).pvalue > 0.01
+    assert draws.flips[:, 1].mean() == pytest.approx(0.2, abs=0.02)
+    assert (draws.flips[:, 0] == plain.flips[:, 0]).all()
+    for name in ("tiles", "mosaic_centre", "scale", "translation", "hsv_gains"):
+        assert (getattr(draws, name) == getattr(plain, name)).all()
+    assert (draw_epoch(settings, 100, 0, epoch=290).mixup_ratio == 1).all()
 
 
 def test_mosaic_closes_for_the_last_ten_epochs():

@@ -15,18 +15,35 @@ from repro.bench.choices import NETWORKS, PARTS
 from repro.bench.config import BenchConfig
 from repro.bench.stock_side import as_stock_model
 from repro.data import custom
+from repro.detectors.build import build_detector
 from repro.devices.choose import CPU
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
 from tests.cuda.card import CUDA
 from tests.data.sources import write_yolo
-from tests.support import YOLO_ROWS, with_trained_statistics, write_visdrone
+from tests.support import YOLO_ROWS, design, with_trained_statistics, write_visdrone
 
 
 def test_stock_runs_our_network_unchanged():
     images = torch.rand(2, 3, 64, 64)
     network = with_trained_statistics(YOLOv8(YOLO_ROWS["full-p2head"], 2), images)
     assert torch.equal(as_stock_model(network, ["a", "b"]).eval()(images)[0], network(images))
+
+
+def test_stock_runs_a_layer_list_unchanged():
+    images = torch.rand(2, 3, 64, 64)
+    network = build_detector(design("config=yolo11n.yaml"), 2).network
+    expected = with_trained_statistics(network, images)(images)
+    assert torch.equal(as_stock_model(network, ["a", "b"]).eval()(images)[0], expected)
+
+
+def test_both_sides_train_a_model_that_ultralytics_ships(repro, home):
+    repro("data", "add", "tiny", "--from", write_visdrone(home / "source", images=4))
+    options = ("--dataset", "tiny", "--imgsz", 64, "--epochs", 1, "--json", "--networks")
+    timings = json.loads(repro("bench", "training", *options, "yolo26n").out)
+    assert {timing["network"] for timing in timings} == {"yolo26n"}
+    assert all(timing["ours"] > 0 and timing["stock"] > 0 for timing in timings)
+    assert "ultralytics ships" in repro("bench", *options, "yolo99n", status=2).err
 
 
 def test_every_part_names_a_function_with_the_right_arguments():

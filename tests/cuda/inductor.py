@@ -28,7 +28,7 @@ from torch._subclasses import FakeTensorMode
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from repro.augment.warp import INDUCTOR_OPTIONS, WarpTable, augment_pixels
+from repro.augment.augmenter import INDUCTOR_OPTIONS, augment_pixels
 from repro.detectors.base import autocast_loss
 from repro.detectors.build import build_detector
 from tests.cuda.card import CUDA
@@ -45,12 +45,13 @@ def fake(tensor):
 def augment_call(spec, pixel_bytes):
     batch, size = spec.settings.batch, spec.settings.imgsz
     with FakeTensorMode():
-        table = WarpTable(
+        table = [
             torch.empty(batch, 2, 2, 6, dtype=torch.int64, device=CUDA),
             torch.empty(batch, 2, dtype=torch.int64, device=CUDA),
             torch.empty(batch, 2, size, device=CUDA),
+            torch.empty(batch, device=CUDA),
             torch.empty(batch, 3, device=CUDA),
-        )
+        ]
         pixels = torch.empty(pixel_bytes, dtype=torch.uint8, device=CUDA)
     return augment_pixels, (pixels, table, torch.channels_last), INDUCTOR_OPTIONS
 

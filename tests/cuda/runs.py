@@ -43,10 +43,13 @@ def small_trainer(smoke, *changes, images=8, **options):
     )
     trainer = Trainer(spec, train, val, CUDA, report=messages.append, **options)
     trainer.messages = messages
+    if "step" not in options:  # `auto` times a step, and would compile on a busy machine
+        trainer.stepper._should_compile = lambda *_: False
     trainer.learner._scaler._init_scale = 8.0  # or else the first ten updates are skipped
     if isinstance(trainer.learner.detector, YoloDetector):
         for branch in trainer.learner.detector.network.head.cv2:  # small boxes, which get weight
-            branch[-1].bias.detach().copy_(-torch.arange(16.0).repeat(4))
+            if len(branch[-1].bias) == 64:  # YOLO26's, with no DFL, start small
+                branch[-1].bias.detach().copy_(-torch.arange(16.0).repeat(4))
     return trainer
 
 

@@ -3,8 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro.detectors.box_losses import BoxPairs, box_loss
+from repro.detectors.box_losses import BoxPairs
 from repro.detectors.build import build_detector
+from repro.detectors.yolo import loss_piece
 from repro.models.stock import ultralytics_attribute
 from repro.recipes.choices import BOX_LOSSES
 from repro.recipes.design import LossSpec
@@ -32,7 +33,7 @@ VALUES = [
 
 def evaluate(name, predicted, target, stride=1, ratio=1.2):
     """The losses and their gradient, with WIoU's mean held at 0.5."""
-    loss = box_loss(LossSpec(box=name, ratio=ratio, wiou_momentum=0), steps=100)
+    loss = loss_piece(LossSpec(box=name, ratio=ratio, wiou_momentum=0), "box", steps=100)
     if hasattr(loss, "mean"):
         loss.mean.fill_(0.5)
     predicted = predicted.clone().requires_grad_()
@@ -99,7 +100,7 @@ def test_unchanged_by_the_stride(name, box, shift, stride):
 
 def test_wious_mean_follows_matched_pairs_before_use_and_only_in_training():
     spec = LossSpec(box="wiou-v2", wiou_momentum=0.5)
-    loss, other_loss = box_loss(spec, 100), box_loss(spec, 100)
+    loss, other_loss = loss_piece(spec, "box", 100), loss_piece(spec, "box", 100)
     pairs = BoxPairs(PREDICTED, TARGET, (640, 640), torch.tensor([True, False, True]))
     values = loss(pairs)
     mean = 0.5 * 1 + 0.5 * (0.603175 + 0.875) / 2
@@ -114,8 +115,8 @@ def test_wious_mean_follows_matched_pairs_before_use_and_only_in_training():
 
 def test_wious_momentum_is_its_authors_in_a_long_run_and_quicker_in_a_short_one():
     spec = LossSpec(box="wiou-v3")
-    assert box_loss(spec, 1618 * 300).momentum == pytest.approx(9.899e-5, rel=1e-3)
-    assert (1 - box_loss(spec, 900).momentum) ** 300 == pytest.approx(0.05)
+    assert loss_piece(spec, "box", 1618 * 300).momentum == pytest.approx(9.899e-5, rel=1e-3)
+    assert (1 - loss_piece(spec, "box", 900).momentum) ** 300 == pytest.approx(0.05)
 
 
 def test_the_box_loss_changes_only_the_box_term(smoke):

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from repro.detectors.build import build_detector
+from repro.errors import WorkError
 from repro.inference.onnx import write_onnx
 from repro.models.stock import ultralytics_attribute
 from repro.models.yolo import YOLOv8
-from tests.support import YOLO_ROWS, with_trained_statistics
+from tests.support import YOLO_ROWS, design, with_trained_statistics
+from tests.users_models import users_model
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -39,3 +42,26 @@ def test_ultralytics_predicts_with_an_export(tmp_path):
     torch.set_num_threads(threads)
     assert result.names == {0: "car", 1: "it's"}
     assert result.boxes.conf[0].item() == pytest.approx(expected[0, 4:].max().item(), rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["yolov8n-p6", "yolov9t", "yolov10n", "yolo12n", "yolo26n"])
+def test_ultralytics_finds_our_best_box_with_the_export_of_a_layer_list(name, tmp_path):
+    torch.manual_seed(0)
+    images, detector = torch.rand(8, 3, 128, 128), build_detector(design(f"config={name}.yaml"), 2)
+    with_trained_statistics(detector.network, images)
+    write_onnx(detector.network, ["car", "bus"], 128, tmp_path / "model.onnx")
+    with torch.no_grad():
+        best = detector.predict(images[:1], 1, 1e-5)[0][0]
+    best[:4].clamp_(0, 128)
+    threads = torch.get_num_threads()
+    model = ultralytics_attribute("YOLO")(str(tmp_path / "model.onnx"))
+    (result,) = model.predict(images[:1], conf=1e-5, device="cpu")
+    torch.set_num_threads(threads)
+    torch.testing.assert_close(result.boxes.data[0], best, rtol=0.01, atol=1e-4)
+
+
+def test_an_operator_that_onnx_lacks_is_named_in_a_line(tmp_path, capfd):
+    keys = users_model(tmp_path, forward="return torch.fft.fft2(self.conv(x)).real")
+    with pytest.raises(WorkError, match="fft_fft2"):
+        write_onnx(build_detector(design(*keys), 2).network, ["a", "b"], 64, tmp_path / "m.onnx")
+    assert capfd.readouterr().out == ""

@@ -61,7 +61,7 @@ def built_in_choices(spec, key):
 
 
 def random_combination(seed):
-    keys = set(ModelSpec.model_fields) - {"detector", "slim"}
+    keys = set(ModelSpec.model_fields) - {"detector", "config", "modules", "slim"}
     chosen = {
         key: random.Random(f"{seed}{key}").choice(built_in_choices(ModelSpec, key)) for key in keys
     }
@@ -112,7 +112,7 @@ def test_other_detectors_have_their_published_size(name, millions):
 
 def test_every_name_that_a_recipe_can_choose_has_an_implementation():
     registries = [value for value in vars(choices).values() if isinstance(value, choices.Registry)]
-    assert len(registries) == 8
+    assert len(registries) == 10
     assert all(callable(registry[name]) for registry in registries for name in registry)
 
 

@@ -1,9 +1,12 @@
 import json
+import re
 
 import pytest
 
 from repro.errors import InputError
 from repro.plugins.check import check_plugins
+from repro.recipes import catalog
+from tests.cuda.card import CUDA
 from tests.oracle import CPU
 from tests.support import QUICK, design, write
 
@@ -17,9 +20,9 @@ BLOCK = """class Block(nn.Module):
 """
 
 
-def check(home, key, source, name="Block"):
+def check(home, key, source, *changes, name="Block", device=CPU):
     write(home / "mine.py", HEAD + source)
-    check_plugins(design(f"{key}=mine.py:{name}"), CPU)
+    check_plugins(design(f"{key}=mine.py:{name}", *changes), device)
 
 
 @pytest.mark.parametrize(
@@ -32,19 +35,53 @@ def check(home, key, source, name="Block"):
         ("self.idle = nn.Linear(2, 2)", "return x", "no gradient to its parameter idle.weight"),
         ("pass", "return x.sqrt()", "NaN"),
         ("pass", "return x + (x - x).sqrt()", "gradient that is NaN"),
-        ("pass", "return x * ((x * 0 + 1.001 - 1) ** -1)", "mixed precision"),
         ("self.k = random.random()", "return x * self.k", "same seed"),
         ("self.k = torch.rand(())", "return x * self.k", "saved and loaded"),
-        (
-            "self.w = nn.Parameter(torch.ones(channels, channels, 1, 1))",
-            "return torch.conv2d(x, self.w)",
-            "thop counts",
-        ),
+        ("self.k = nn.Parameter(torch.ones(())) / 2", "return x * self.k", "keeps k, a tensor"),
+        ("pass", "self.k = nn.Parameter(torch.ones(())); return x * self.k", "k in forward"),
+        ("self.conv = nn.LazyConv2d(channels, 1)", "return self.conv(x)", "conv.weight in forward"),
     ],
 )
 def test_a_faulty_block_is_refused_at_its_line(built, forward, message, home):
     with pytest.raises(InputError, match=message):
         check(home, "attention", BLOCK.format(built, forward))
+
+
+@pytest.mark.parametrize(
+    ("built", "forward"),
+    [
+        (
+            "from torchvision.ops import DeformConv2d; self.offset = nn.Conv2d(channels, 18, 1); "
+            "self.conv = DeformConv2d(channels, channels, 3, padding=1)",
+            "return self.conv(x, self.offset(x))",
+        ),
+        ("self.conv = nn.Conv3d(1, 1, 3, padding=1)", "return self.conv(x[:, None])[:, 0]"),
+        (
+            "self.w = nn.Parameter(torch.ones(channels, channels, 1, 1))",
+            "return torch.conv2d(x, self.w)",
+        ),
+        ("pass", "return torch.fft.ifft2(torch.fft.fft2(x)).real"),
+        ("pass", "return x.view(len(x) * 8, -1).softmax(1).view(x.shape)"),
+        ("pass", "return nn.functional.dropout(x, 0.1)"),
+    ],
+    ids=["deformable", "5-d", "functional", "fft", "view", "always-random"],
+)
+def test_a_block_that_works_is_let_in(built, forward, home):
+    check(home, "attention", BLOCK.format(built, forward))
+
+
+def test_mixed_precision_is_tried_only_where_the_run_uses_it(card, home):
+    block = BLOCK.format("pass", "return x * ((x * 0 + 1.0001 - 1) ** -1)")
+    check(home, "attention", block)
+    check(home, "attention", block, "amp=false", device=CUDA)
+    with pytest.raises(InputError, match="mixed precision"):
+        check(home, "attention", block, device=CUDA)
+
+
+def test_a_tensor_left_on_the_cpu_is_refused_with_the_mend(card, home):
+    block = BLOCK.format("self.k = torch.ones(channels, 1, 1)", "return x * self.k")
+    with pytest.raises(InputError, match=r"(?s)line 9: .*register_buffer"):
+        check(home, "attention", block, device=CUDA)
 
 
 def test_a_faulty_block_from_an_imported_file_is_refused_in_that_file(home):
@@ -103,7 +140,12 @@ from repro.detectors.box_losses import siou
     repro("score", second, "--split", "train")
 
 
-def test_the_starter_runs_and_is_never_written_over(repro):
+def test_the_starter_runs_and_is_never_written_over(repro, home):
     repro("new", "my idea")
-    assert "my-loss" in repro("run", "my idea.yaml", *QUICK, "--rows", "my-attention,my-loss").out
+    recipe = home / "my idea.yaml"
+    write(recipe, re.sub(r"# (equal-cost|grid:|  loss)", r"\1", recipe.read_text()))
+    table = repro("run", recipe, *QUICK, "--rows", "yolo11n,my-attention,my-loss,equal-cost").out
+    assert "power_iou-1.5" in table
+    assert "under ultralytics-8.4" in table
+    assert catalog.load(recipe).design("yolo11n").settings.assigner == "widened"
     assert "exists already" in repro("new", "my idea", status=2).err

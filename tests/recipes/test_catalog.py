@@ -5,7 +5,7 @@ import pytest
 from repro.errors import InputError
 from repro.recipes import catalog
 from repro.recipes.changes import parse_assignments
-from repro.recipes.choices import DETECTORS, reads
+from repro.recipes.choices import FAMILIES, reads
 from repro.recipes.consistency import disagreements
 from repro.recipes.design import Design
 from repro.recipes.recipe import Conditions
@@ -170,7 +170,7 @@ def test_a_key_that_a_row_states_and_its_family_ignores_is_refused(row, unread, 
 def test_every_key_is_read_by_some_family():
     """One that none reads would be dropped from every run."""
     for key in design().flat():
-        assert any(reads(family, key) for family in DETECTORS), key
+        assert any(reads(family, key) for family in FAMILIES), key
 
 
 def test_a_shared_key_is_for_the_rows_that_read_it(home, repro):

@@ -50,6 +50,7 @@ def loss(boxes):
     return 2 * iou(boxes)
 """
 RUN = ("run", "idea.yaml", "--seeds", 1, "--threads", 1)
+ADDED_SINCE = {"zhang2025/carpk", "zhang2025/shwd", "baseline-at-p2-cost"}  # recipes and rows
 FINISHED = [RUN, (*RUN, "--rows", "base", "--set", "loss=mine.py:loss")]
 INTERRUPTED = (*RUN, "--rows", "mine", "--set", "epochs=8")
 IMAGES = "datasets/smoke/scenes/val/images"
@@ -122,7 +123,9 @@ def test_its_workspace_reports_the_same_trains_nothing_again_predicts_and_resume
     def figures(rows):
         """All that the first release reported of each row. A claim's text has today's words."""
         keys = first_release.rows[0].keys() - {"recipe", "claims"}
-        return [{key: row[key] for key in keys} for row in rows]
+        new = [row for row in rows if {row["recipe"], row["row"]} & ADDED_SINCE]
+        assert not any(row["runs"] for row in new)
+        return [{key: row[key] for key in keys} for row in rows if row not in new]
 
     home = enter(first_release.home)
     assert sorted(run["state"] for run in first_release.runs) == ["done"] * 4 + ["interrupted"]

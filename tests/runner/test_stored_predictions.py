@@ -28,7 +28,7 @@ def exported(repro, monkeypatch):
         outs = {split: Path(f"{uuid4()}.json") for split in splits}
         with monkeypatch.context() as patch:
             if stored:
-                patch.delattr(trained, "detect_function")
+                patch.delattr(trained.TrainedModel, "detect_function")
             for split, out in outs.items():
                 repro("export", folder.path, "--format", "coco", "--split", split, "--out", out)
         return [json.loads(out.read_text()) for out in outs.values()]

@@ -13,43 +13,27 @@ from repro.models.stock_names import from_ultralytics
 from repro.models.yolo import YOLOv8
 from repro.training.learner import Learner
 from repro.training.schedule import Schedule
-from tests.oracle import CPU, batches, copy_weights, ultralytics_network
+from tests.oracle import (
+    CPU,
+    as_ultralytics_input,
+    batches,
+    copy_weights,
+    gradients,
+    relative_error,
+    ultralytics_network,
+    with_calibrated_norms,
+)
 from tests.support import design
 
+ADAMW = {"optimizer": "AdamW", "warmup_bias_lr": 0.0}
 NETWORKS = {
     "yolov8n.yaml": (),
     "yolov8s.yaml": ("scale=s",),
     "yolov8m.yaml": ("scale=m",),
+    "yolov8l.yaml": ("scale=l",),
+    "yolov8x.yaml": ("scale=x",),
     "yolov8n-p2.yaml": ("p2=head",),
 }
-
-
-def relative_error(actual, expected):
-    """The L2 error of a dict of tensors, taken as one long vector."""
-    assert actual.keys() == expected.keys()
-    actual_vector = torch.cat([actual[key].flatten() for key in actual]).double()
-    expected_vector = torch.cat([expected[key].flatten() for key in actual]).double()
-    return float((actual_vector - expected_vector).norm() / expected_vector.norm())
-
-
-def gradients(network):
-    parameters = network.named_parameters()
-    return {name: weight.grad for name, weight in parameters if weight.grad is not None}
-
-
-def as_ultralytics_input(batch):
-    return as_stock_batch(batch) | {"img": batch.images.contiguous()}
-
-
-def with_calibrated_norms(reference, images):
-    """Fresh running statistics let the signal die out, and any network would pass."""
-    with torch.no_grad():
-        for _ in range(3):
-            for module in reference.modules():
-                if isinstance(module, torch.nn.BatchNorm2d):
-                    module.momentum = 1.0
-            reference.train()(images)
-    return reference.eval()
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -146,12 +130,25 @@ def train_with_ultralytics(network, data, train_batches, epochs_run, **arguments
 
 
 @pytest.mark.parametrize(
-    ("warmup_epochs", "nominal_batch", "epochs_run"),
-    [(10, 4, 2), (0, 8, 4)],
-    ids=["warming up", "accumulating"],
+    ("warmup_epochs", "nominal_batch", "epochs_run", "changes", "stock_arguments"),
+    [
+        (10, 4, 2, (), {}),
+        (0, 8, 4, (), {}),
+        (0, 8, 4, ("schedule=cosine",), {"cos_lr": True}),
+        (10, 4, 2, ("optimizer=adamw", "warmup_bias_lr=0"), ADAMW),
+        (0, 8, 4, ("optimizer=adam", "warmup_bias_lr=0"), ADAMW | {"optimizer": "Adam"}),
+    ],
+    ids=["warming up", "accumulating", "cosine", "adamw", "adam"],
 )
 def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
-    warmup_epochs, nominal_batch, epochs_run, crowded_images, crowded_dataset, tmp_path
+    warmup_epochs,
+    nominal_batch,
+    epochs_run,
+    changes,
+    stock_arguments,
+    crowded_images,
+    crowded_dataset,
+    tmp_path,
 ):
     # Ten epochs of ten batches make both recipes warm up for 100 steps. The lr is low because at
     # 0.01 training is chaotic: ultralytics diverges from itself after one rounding error.
@@ -159,7 +156,7 @@ def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
     spec = design(
         *("assigner=widened", "imgsz=256", "batch=4", "epochs=12", "lr0=0.00001"),
         "weight_decay=0.05",
-        *(f"warmup_epochs={warmup_epochs}", f"nominal_batch={nominal_batch}"),
+        *(f"warmup_epochs={warmup_epochs}", f"nominal_batch={nominal_batch}", *changes),
     )
     train_batches, reference = (
         batches(crowded_images(256), spec.settings, 10),
@@ -181,6 +178,7 @@ def test_twenty_optimizer_steps_give_the_weights_and_ema_of_ultralytics(
         warmup_epochs=warmup_epochs,
         lr0=0.00001,
         weight_decay=0.05,
+        **stock_arguments,
     )
 
     detector = build_detector(spec, 10)

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from repro.augment.augmenter import Augmenter
+from repro.augment.augmenter import Augmenter, augment_pixels
 from repro.augment.draws import draw_epoch
 from repro.augment.pixels import Pixels
-from repro.augment.warp import augment_pixels
 from repro.detectors.base import autocast_loss, total_loss
-from repro.detectors.box_losses import BoxPairs, box_loss
+from repro.detectors.box_losses import BoxPairs
 from repro.detectors.build import build_detector
+from repro.detectors.yolo import loss_piece
 from repro.devices import cuda_graph
 from repro.devices.cpu.norm import LeanConv
 from repro.recipes.choices import BOX_LOSSES
@@ -24,7 +24,7 @@ from repro.training.stepper import should_compile
 from tests.cuda.card import CUDA
 from tests.cuda.runs import assert_same_state, attention, padded_targets, small_trainer
 from tests.oracle import CPU, smoke_batch
-from tests.support import YOLO_ROWS, design
+from tests.support import YOLO_ROWS, design, write_examples
 
 FULL = ("neck=bifpn", "node=c3ghost", "attention=se", "pooling=sppf-lska", "p2=head")
 
@@ -107,6 +107,29 @@ def test_twenty_replays_give_the_eager_steps_weights(resident, card, gpu_trainer
     assert_same_state(eager, replayed)
 
 
+@pytest.mark.parametrize("resident", [True, False], ids=["resident", "streamed"])
+def test_todays_settings_and_a_users_losses_replay_as_they_run_eagerly(
+    resident, card, gpu_trainer, home
+):
+    write_examples("extending.md", home)
+    changes = (
+        *("epochs=2", "close_mosaic=1", "mixup=0.5", "flipud=0.5"),
+        *("optimizer=adamw", "schedule=cosine", "lr0=0.001"),
+        *("loss=nwd.py:nwd_loss", "loss.box.constant=4", "loss.overlap=nwd.py:nwd"),
+        "loss.classification=varifocal.py:varifocal",
+    )
+    eager, replayed = (gpu_trainer(*changes, images=12, step=step) for step in ("eager", "graph"))
+    if not resident:
+        replayed.train.resident = None
+    for trainer in (eager, replayed):
+        trainer.stepper.capture(steps_left=0)
+        card.launches.clear()
+        while not trainer.finished:
+            trainer.run_epoch()
+    assert card.launches["graph"] == 6
+    assert_same_state(eager, replayed)
+
+
 def weights_of(trainer):
     return torch.cat(
         [weight.detach().flatten() for weight in trainer.learner.detector.parameters()]
@@ -162,7 +185,8 @@ def test_a_step_launches_at_most_30_kernels_beside_the_graph_and_never_waits(
 @pytest.mark.parametrize("row", YOLO_ROWS)
 def test_every_built_in_network_can_be_captured(row, gpu_trainer, monkeypatch):
     monkeypatch.setattr(stepper_module, "_CHECKED_BATCHES", 1)
-    changes = [f"{key}={value}" for key, value in YOLO_ROWS[row].model_dump().items()]
+    keys = YOLO_ROWS[row].model_dump(exclude_none=True)
+    changes = [f"{key}={value}" for key, value in keys.items()]
     trainer = gpu_trainer(*changes, "batch=2", "loss=inner-mpdiou")
     trainer.stepper.capture(steps_left=0)
     assert (trainer.stepper.kind, trainer.messages) == ("graph", [])
@@ -170,7 +194,7 @@ def test_every_built_in_network_can_be_captured(row, gpu_trainer, monkeypatch):
 
 @pytest.mark.parametrize("name", BOX_LOSSES)
 def test_every_built_in_loss_can_be_captured(name, card):
-    loss = box_loss(design(f"loss={name}").loss, steps=30)
+    loss = loss_piece(design(f"loss={name}").loss, "box", steps=30)
     loss = loss.to(CUDA) if isinstance(loss, torch.nn.Module) else loss
     target = torch.tensor([[0.0, 0, 8, 6]], device=CUDA)
     predicted = (target + 1).requires_grad_()
@@ -318,7 +342,7 @@ def test_a_compiled_step_that_only_rounds_differently_is_kept(card, gpu_trainer,
 @pytest.mark.parametrize(("steps_left", "kind"), [(192, "graph"), (300 * 405, "compiled")])
 def test_only_a_long_run_is_compiled(steps_left, kind, card, gpu_trainer, monkeypatch):
     monkeypatch.setattr(stepper_module, "time_call", lambda work, device: 0.008)
-    stepper = gpu_trainer().stepper
+    stepper = gpu_trainer(step="auto").stepper
     stepper.capture(steps_left)
     assert stepper.kind == kind
 

@@ -33,10 +33,14 @@ _READERS = {
 DETECTABLE_LAYOUTS = ("yolo", "coco", "voc", "visdrone")
 
 
-def read_layout(path: Path, layout: str, names: list[str] | None = None) -> ParsedSource:
-    """Read a source in the given layout. `names` name the classes, if the source does not."""
+def check_layout(layout: str) -> None:
     if layout not in _READERS:
         raise InputError(unknown("format", layout, _READERS))
+
+
+def read_layout(path: Path, layout: str, names: list[str] | None = None) -> ParsedSource:
+    """Read a source in the given layout. `names` name the classes, if the source does not."""
+    check_layout(layout)
     tree = Tree(path)
     if (parsed := _read(tree, layout, names)).splits:
         return parsed

@@ -9,6 +9,7 @@ takes them over the rows of the same memory seen as (n × h, w × c), and the (w
 combined: the mean of the means, and the mean of the variances plus the variance of the means.
 """
 
+from types import MethodType
 from typing import Any
 
 import torch
@@ -16,22 +17,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repro.models.stock import Conv
+from repro.plugins.loading import PACKAGE_PREFIX
 
 _MAX_ACCURATE_TERMS = 2**12  # in a sum that torch's own kernel gets right
 
 
 class BatchNorm(nn.BatchNorm2d):
-    def needs_column_sums(self, x: Tensor) -> bool:
-        """Whether torch would lose accuracy on this input."""
-        if not self.training or self.momentum is None or torch.compiler.is_compiling():
-            return False
-        large = x.numel() > _MAX_ACCURATE_TERMS * self.num_features
-        return x.is_cpu and large and not x.is_contiguous()
-
     def forward(self, x: Tensor, fuse_silu: bool = False) -> Tensor:
-        """`fuse_silu` applies a SiLU too. It is only for inputs where `needs_column_sums` holds."""
-        if not self.needs_column_sums(x):
-            return super().forward(x)
+        """`fuse_silu` applies a SiLU too. It is only for inputs that need column sums."""
+        if not _needs_column_sums(self, x):
+            return nn.BatchNorm2d.forward(self, x)
         assert self.momentum is not None
         assert self.running_mean is not None
         assert self.running_var is not None
@@ -53,27 +48,50 @@ class BatchNorm(nn.BatchNorm2d):
 class LeanConv(Conv):
     """A `Conv` that saves a third of its memory by recomputing its norm's output in backward."""
 
-    def __init__(self, block: Conv) -> None:
-        nn.Module.__init__(self)
-        self.conv, self.bn, self.act = block.conv, block.bn, block.act
-
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        if isinstance(self.bn, BatchNorm) and self.bn.needs_column_sums(x):
+        if _needs_column_sums(self.bn, x) and _can_fuse_silu(self.bn, self.act):
             return self.bn(x, fuse_silu=True)
         return self.act(self.bn(x))
 
 
-def use_cpu_norms(parent: nn.Module) -> None:
-    """Replace every plain batch norm in a freshly built network."""
-    for name, child in parent.named_children():
-        use_cpu_norms(child)
-        if type(child) is nn.BatchNorm2d and child.affine and child.track_running_stats:
-            norm = BatchNorm(child.num_features, child.eps, child.momentum)
-            norm.load_state_dict(child.state_dict())
-            setattr(parent, name, norm)
-        elif type(child) is Conv and type(child.act) is nn.SiLU:
-            setattr(parent, name, LeanConv(child))
+def use_cpu_norms(module: nn.Module, keep_types: bool = False) -> None:
+    """Give every plain batch norm and `Conv` our `forward`, in place.
+
+    Inside a user's module they keep their types too, since its code may ask `type(m) is ...`.
+    """
+    keep_types = keep_types or type(module).__module__.startswith(PACKAGE_PREFIX)
+    for child in module.children():
+        use_cpu_norms(child, keep_types)
+    ours: Any
+    if type(module) is nn.BatchNorm2d and module.affine and module.track_running_stats:
+        ours = BatchNorm
+    elif type(module).forward is Conv.forward:  # as in `DWConv`
+        ours = LeanConv
+    else:
+        return
+    if "forward" in vars(module):
+        return
+    if type(module) is ours.__base__ and not keep_types:
+        module.__class__ = ours
+    else:
+        module.forward = MethodType(ours.forward, module)
+
+
+def _needs_column_sums(norm: nn.Module, x: Tensor) -> bool:
+    """Whether torch would lose accuracy on this input."""
+    if torch.compiler.is_compiling() or not (norm.training and isinstance(norm, nn.BatchNorm2d)):
+        return False
+    if norm.momentum is None or not norm.track_running_stats:
+        return False
+    large = x.numel() > _MAX_ACCURATE_TERMS * norm.num_features
+    return x.is_cpu and large and not x.is_contiguous()
+
+
+def _can_fuse_silu(norm: nn.Module, act: nn.Module) -> bool:
+    """Either may have been replaced since the network was built, or be watched by a hook."""
+    is_ours = getattr(norm.forward, "__func__", None) is BatchNorm.forward
+    return is_ours and type(act) is nn.SiLU and not (norm._forward_hooks or act._forward_hooks)
 
 
 def _as_columns(x: Tensor) -> Tensor:
@@ -127,3 +145,8 @@ class _BatchNormFunction(torch.autograd.Function):
         )
         grad_input.addcmul_(grad_output, scale[:, None, None])
         return grad_input, grad_weight, grad_bias, None, None, None
+
+
+def runs_as_conv(block: nn.Module) -> bool:
+    """Whether its class computes what ultralytics' `Conv` does: `conv`, `bn`, then `act`."""
+    return type(block).forward in (Conv.forward, LeanConv.forward)
