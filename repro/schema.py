@@ -80,6 +80,22 @@ Document = TypeVar("Document", bound=BaseModel)
 Value = TypeVar("Value")
 
 
+def overlaid(first: Document, *others: Document) -> Document:
+    """The first document, with the keys that each of the others states. Later ones win."""
+    stated = {key: getattr(layer, key) for layer in others for key in layer.model_fields_set}
+    return first.model_copy(update=stated)
+
+
+def from_options(kind: type[Document], **options: Any) -> Document:
+    """From a command's options, without those that were not given. An error names the option."""
+    given = {key: value for key, value in options.items() if value is not None}
+    try:
+        return kind.model_validate(given)
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {explain(first)}") from None
+
+
 def explain(error: ErrorDetails) -> str:
     """One validation error in plain words, without its location."""
     if error["type"] == "literal_error":

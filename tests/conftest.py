@@ -15,6 +15,8 @@ from tests.file_server import serving
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores between them
     os.environ["OMP_NUM_THREADS"] = "1"
 
+os.environ.pop("COLUMNS", None)  # output is as for a pipe, whichever terminal the tests are in
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -12,7 +12,8 @@ PACKAGE = Path(repro.__file__).parent
 LAYERS = [
     {"cli", "api", "plugins.__init__", "__main__"},
     {"bench"},
-    {"runner", "report"},
+    {"report"},
+    {"runner"},
     {"training", "plugins.check"},
     {"detectors"},
     {"augment"},

@@ -49,7 +49,7 @@ def test_the_tutorial_works_as_written(smoke, home, repro):
             lines_of_python += text.count("\n") * (kind == "python")
     assert 0 < lines_of_python < 30
     table = (home / "paper" / "report.tex").read_text()
-    assert re.search(r"^both & [\d.]+ \\ensuremath\{\\pm\}", table, re.M)
+    assert re.search(r"^both & (\\textbf\{)?[\d.]+\}? \$\\pm\$ [\d.]+ &", table, re.M)
 
 
 @pytest.mark.parametrize("key", [key for kind in SECTIONS.values() for key in kind.model_fields])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from repro.cli.options import Device, Json, Modules, one_device, print_json
+from repro.cli.options import Batch, Device, Half, Json, Modules, one_device, print_json, refuse
 from repro.errors import InputError, unknown
 from repro.recipes import catalog
 from repro.recipes.model_requests import ModelOptions, is_model_file
@@ -14,6 +14,9 @@ from repro.report import audits
 from repro.report.layers import layer_notes, layer_sheet
 from repro.report.sources import short_path, source
 from repro.report.terminal import say, show
+from repro.results.latencies import Stopwatch
+from repro.schema import from_options
+from repro.workspace import workspace
 
 Classes = Annotated[
     int | None,
@@ -37,6 +40,8 @@ def audit(
     latency: Annotated[
         bool, Option("--latency", help="Also measure the latency of one image on --device.")
     ] = False,
+    batch: Batch = None,
+    half: Half = False,
     device: Device = "auto",
     output_format: Annotated[
         Literal["markdown"] | None,
@@ -53,14 +58,20 @@ def audit(
     recipes = catalog.find([request for request in requests if request not in files])
     options.check(has_model_files=bool(files))
     device = one_device(device)
-    from repro.devices.choose import pick_device
+    stopwatch = from_options(Stopwatch, batch=batch, half=half)
+    if not latency:
+        refuse("with --latency.", batch=batch, half=half)
     from repro.runner.audit import audit
     from repro.runner.audited import model_files
+    from repro.runner.latencies import timing_device
 
-    timed_on = pick_device(device) if latency else None
-    entries = audit(recipes, model_files(files, options), timed_on)
+    timed_on = timing_device(device, stopwatch) if latency else None
+    entries = audit(workspace(), recipes, model_files(files, options), stopwatch, timed_on)
     if as_json:
-        print_json(entries)
+        flags = {name: audits.inconsistencies({name: recipe}) for name, recipe in recipes.items()}
+        print_json(
+            [entry | {"inconsistencies": flags.get(entry["recipe"], [])} for entry in entries]
+        )
     elif output_format:
         print(audits.audit_page(entries, recipes), end="")
     else:
@@ -101,7 +112,8 @@ def show_layers(
     from repro.runner.audited import model_files, recipe_row
     from repro.runner.layers import describe_layers
 
-    network = describe_layers(recipe_row(*chosen) if chosen else model_files([wanted], options)[0])
+    model = recipe_row(workspace(), *chosen) if chosen else model_files([wanted], options)[0]
+    network = describe_layers(model)
     if as_json:
         print_json(network)
         return

@@ -157,7 +157,8 @@ def stats(
         from repro.report.dataset_plots import draw_dataset
 
         with outside_sources(workspace(), out):
-            notice(f"Wrote {', '.join(map(str, draw_dataset(dataset, imgsz, out)))}")
+            for file, caption in draw_dataset(dataset, imgsz, out).items():
+                notice(f"Wrote {file}: {caption}")
     if as_json:
         print_json(split_stats)
         return

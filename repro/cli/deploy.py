@@ -5,13 +5,25 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from repro.cli.options import Device, Imgsz, Model, Modules, Slice, WhichEpoch, one_device, refuse
+from repro.cli.options import (
+    Device,
+    Imgsz,
+    Model,
+    Modules,
+    NmsIou,
+    Slice,
+    WhichEpoch,
+    one_device,
+    refuse,
+)
 from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
 from repro.errors import InputError
 from repro.files import is_taken
 from repro.progress import counted, notice
+from repro.recipes.evaluation import Inference
 from repro.report.terminal import say
+from repro.schema import from_options
 from repro.workspace import workspace
 
 
@@ -27,10 +39,14 @@ def predict(
             min=0.001, max=0.999, help="Confidence threshold: drop boxes that score under this."
         ),
     ] = 0.25,
+    heatmap: Annotated[
+        bool, Option("--heatmap", help="Also draw what each image's detections rest on (LayerCAM).")
+    ] = False,
     sliced: Slice = False,
     checkpoint: WhichEpoch = None,
     modules: Modules = None,
     imgsz: Imgsz = None,
+    nms_iou: NmsIou = None,
     device: Device = "auto",
 ) -> None:
     """Detect objects with a run or a checkpoint. Saves images with boxes, and predictions.json.
@@ -40,11 +56,15 @@ def predict(
     from repro.cli.models import open_model
     from repro.runner.predict import fresh_folder, media_in, predict_media
 
-    trained, media = open_model(model, checkpoint, modules, imgsz), media_in(sources)
+    if heatmap:
+        refuse("without --heatmap, which is of the whole image.", slice=sliced)
+    inference = from_options(Inference, imgsz=imgsz, nms_iou=nms_iou, slice=sliced)
+    trained, media = open_model(model, checkpoint, modules, inference), media_in(sources)
     out = out or fresh_folder(workspace() / "predictions", trained.name)
     with outside_sources(workspace(), out):
-        detect = trained.detect_function(one_device(device), sliced, min_score)
-        frames, objects = predict_media(detect, trained.classes, media, out)
+        heat = trained.heat_function(one_device(device), min_score) if heatmap else None
+        detect = trained.detect_function(one_device(device), min_score)
+        frames, objects = predict_media(detect, trained.classes, media, out, heat)
     say(f"Found {counted(objects, 'object')} in {counted(frames, 'image')}. Wrote {out}")
 
 
@@ -70,6 +90,7 @@ def export(
     checkpoint: WhichEpoch = None,
     modules: Modules = None,
     imgsz: Imgsz = None,
+    nms_iou: NmsIou = None,
     device: Device = "auto",
 ) -> None:
     """Write a run or a checkpoint for deployment, or its predictions for a submission.
@@ -83,8 +104,11 @@ def export(
         raise InputError(f"{out} exists already. Name a new file, or remove that one.")
     if form == "onnx":
         reason = "with predictions, not with onnx."
-        refuse(reason, dataset=dataset, split=split, slice=sliced, numbering=numbering)
-    trained = open_model(model, checkpoint, modules, imgsz, numbering)
+        refuse(
+            reason, dataset=dataset, split=split, slice=sliced, numbering=numbering, nms_iou=nms_iou
+        )
+    inference = from_options(Inference, imgsz=imgsz, nms_iou=nms_iou, slice=sliced)
+    trained = open_model(model, checkpoint, modules, inference, numbering)
     with outside_sources(home, out):
         if form == "onnx":
             from repro.inference.onnx import write_onnx
@@ -97,7 +121,7 @@ def export(
             images = data.split(split or data.default_split)
             for caveat in trained.check(home, data, images):
                 notice(f"Note: {caveat}.", "yellow")
-            detections = trained.predictions(images, one_device(device), sliced)
+            detections = trained.predictions(images, one_device(device))
             write = coco_results.write if form == "coco" else text_results.write_submission
             write(detections, images, out)
     say(f"Wrote {out}")

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from repro.cli.options import refuse
-from repro.recipes.model_requests import check_imgsz, is_checkpoint
+from repro.recipes.evaluation import Inference
+from repro.recipes.model_requests import is_checkpoint
 from repro.results.records import Checkpoint
 from repro.results.store import Store
 from repro.runner.trained import TrainedCheckpoint, TrainedModel, TrainedRun
@@ -22,14 +23,13 @@ def open_model(
     name: str,
     epoch: Checkpoint | None,
     modules: Path | None,
-    imgsz: int | None,
+    inference: Inference,
     numbering: str | None = None,
 ) -> TrainedModel:
-    check_imgsz(imgsz)
     if names_a_checkpoint(name):
         refuse("with a run. A .pt file holds one epoch.", checkpoint=epoch)
         modules = modules and modules.expanduser()
-        return TrainedCheckpoint(Path(name).expanduser(), modules, imgsz, numbering)
+        return TrainedCheckpoint(Path(name).expanduser(), modules, inference, numbering)
     refuse("with a .pt file. A run stores its modules.", modules=modules)
     refuse("with result files or a .pt file. A run knows its classes.", numbering=numbering)
-    return TrainedRun(Store(workspace()).find(name), epoch or "best", imgsz)
+    return TrainedRun(Store(workspace()).find(name), epoch or "best", inference)

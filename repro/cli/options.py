@@ -32,6 +32,17 @@ Imgsz = Annotated[
     int | None,
     Option(help="The input size: an image's longer side. Default: the size it was trained at."),
 ]
+NmsIou = Annotated[
+    float | None,
+    Option(
+        help="The IoU threshold of NMS. Default: 0.7 for YOLO, and 0.5 for R-CNNs and RetinaNet."
+    ),
+]
+Batch = Annotated[int | None, Option(help="The batch size that latency is timed at. Default: 1.")]
+Half = Annotated[bool, Option("--half", help="Time latency in float16, on a GPU.")]
+Errors = Annotated[
+    bool, Option("--errors", help="Add TIDE's breakdown of errors, and the confusion matrix.")
+]
 Slice = Annotated[
     bool, Option("--slice", help="Sliced inference (SAHI): also predict on full-resolution tiles.")
 ]

@@ -8,28 +8,39 @@ from typer import Argument
 from repro.cli.options import Json, print_json
 from repro.recipes import catalog
 from repro.recipes.changes import assignments, map_paths
-from repro.recipes.design import Design
+from repro.recipes.recipe import Recipe, Row
+from repro.report.imported import as_recipe
 from repro.report.layout import Column, Sheet
 from repro.report.sources import short_path
 from repro.report.terminal import say, show
+from repro.results.imported import readable_tables
+from repro.workspace import workspace
 
 
 def list_recipes(
     wanted: Annotated[
-        str | None, Argument(metavar="recipe", help="A recipe's name, alias or file.")
+        str | None,
+        Argument(metavar="recipe", help="A recipe's name, alias or file, or an imported table."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the recipes, or the rows of one.
+    """List the recipes and imported tables, or the rows of one.
 
     Example: repro list table6
     """
-    recipes = catalog.find([wanted or "all"])
+    imported = {name: as_recipe(table) for name, table in readable_tables(workspace()).items()}
+    if wanted in imported:
+        recipes = {wanted: imported[wanted]}
+    else:
+        # A script may run all that the JSON lists, so it has an imported table only by name.
+        recipes = catalog.find([wanted or "all"]) | ({} if wanted or as_json else imported)
     if as_json:
         fields = {"title", "aliases", "dataset", "baseline"}
         print_json(
             [
-                {"recipe": name, "rows": list(recipe.rows)} | recipe.model_dump(include=fields)
+                {"recipe": name, "rows": list(recipe.rows)}
+                | recipe.model_dump(include=fields)
+                | ({"dataset": None, "imported": True} if name in imported else {})
                 for name, recipe in recipes.items()
             ]
         )
@@ -48,7 +59,8 @@ def list_recipes(
         for name, recipe in recipes.items():
             say(f"{name}: {recipe.title}", "bold")
             folder = Path(name).parent
-            say(f"On {', '.join(recipe.datasets)}. {_described(recipe, folder)}\n")
+            data = "" if name in imported else f"On {', '.join(recipe.datasets)}. "
+            say(f"{data}{_described(recipe, folder)}\n")
             changes = [_described(row, folder) for row in recipe.rows.values()]
             show(
                 Sheet(
@@ -60,11 +72,14 @@ def list_recipes(
             )
 
 
-def _described(design: Design, folder: Path) -> str:
+def _described(design: Recipe | Row, folder: Path) -> str:
     """With its files as the recipe in this folder names them."""
     changes = map_paths(design.stated(), lambda _, path: short_path(path, folder))
-    matched = design.model_dump(include={"match_gflops"}, exclude_none=True)
-    return " ".join(f"{key}={value}" for key, value in (assignments(changes) | matched).items())
+    keys = assignments(changes | {"evaluation": design.evaluation.model_dump(exclude_unset=True)})
+    keys |= design.model_dump(include={"match_gflops"}, exclude_none=True)
+    if isinstance(design, Row) and design.files:
+        keys[design.origin] = ",".join(short_path(file, folder) for file in design.files)
+    return " ".join(f"{key}={value}" for key, value in keys.items())
 
 
 def new(

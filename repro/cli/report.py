@@ -1,20 +1,37 @@
 """`repro report` and `repro import`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from repro.cli.options import Json, Protocol
+from repro.cli.options import (
+    Batch,
+    Device,
+    Errors,
+    Half,
+    Imgsz,
+    Json,
+    NmsIou,
+    Protocol,
+    Slice,
+    names,
+    one_device,
+)
 from repro.data.source_guard import outside_sources
 from repro.errors import InputError, WorkError
 from repro.progress import notice
+from repro.recipes.evaluation import Evaluation
+from repro.recipes.metrics import METRICS, View
 from repro.report.collect import Collector
+from repro.report.options import ReportOptions, require_evaluated
 from repro.report.publish import Format, publish, render
 from repro.report.terminal import show_report
 from repro.report.verdicts import Analysis, unsupported
 from repro.results.imported import import_runs
+from repro.results.latencies import Stopwatch
 from repro.results.records import Checkpoint
+from repro.schema import from_options
 from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
 
@@ -36,9 +53,45 @@ def report(
             help="Show each run's best epoch, or its last. Default: best, but last on a test split."
         ),
     ] = None,
+    columns: Annotated[
+        str | None,
+        Option(
+            metavar="A,B",
+            help=f"The columns to show: {', '.join(METRICS)}; sizes, tiny and classes, which are "
+            "several each; or one class's, as in ap50:car.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, Option(help="The accuracy that gains and plots are of. Default: ap50.")
+    ] = None,
+    against: Annotated[
+        Literal["baseline", "previous"] | None,
+        Option(help="Measure each gain from the baseline, as by default, or from the row before."),
+    ] = None,
+    split: Annotated[
+        str | None, Option(help="Evaluate the rows on this split, once, and show that.")
+    ] = None,
+    imgsz: Imgsz = None,
+    nms_iou: NmsIou = None,
+    sliced: Slice = False,
+    errors: Errors = False,
     scenes: Annotated[
         bool, Option("--scenes", help="With --out, also draw detections on the data's images.")
     ] = False,
+    scene_rows: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The rows to draw. Default: the baseline and the best other."),
+    ] = None,
+    scene_images: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The images to draw. Default: the densest and the sparsest."),
+    ] = None,
+    batch: Batch = None,
+    half: Half = False,
+    retime: Annotated[
+        bool, Option("--retime", help="Measure latency again, in place of the stored figures.")
+    ] = False,
+    device: Device = "auto",
     earlier: Annotated[
         bool,
         Option(
@@ -56,21 +109,41 @@ def report(
 
     Example: repro report table6 --format latex --out paper/tables
     """
-    if scenes and out is None:
-        raise InputError("--scenes draws pictures, and needs --out.")
+    scenes = scenes or bool(scene_rows or scene_images)
+    if scenes and (out is None or form in ("csv", "json")):
+        raise InputError("--scenes draws pictures, and needs --out with Markdown or LaTeX.")
     if as_json and out is None and form not in (None, "json"):
         raise InputError(f"--json and --format {form} both want standard output. Add --out.")
-    home = workspace()
-    tables = Collector(home, known_protocol(protocol), checkpoint, earlier).tables(recipes or [])
+    options = ReportOptions(
+        known_protocol(protocol),
+        checkpoint,
+        earlier,
+        errors,
+        from_options(Evaluation, split=split, imgsz=imgsz, nms_iou=nms_iou, slice=sliced or None),
+        from_options(View, columns=names(columns), metric=metric, against=against),
+        from_options(Stopwatch, batch=batch, half=half or None),
+        retime,
+        one_device(device),
+    )
+    collector = Collector(workspace(), options)
+    tables = collector.tables(recipes or [])
     analyses = [Analysis(table) for table in tables]
     if out is not None:
-        with outside_sources(home, out):
-            page = publish(analyses, form or "markdown", out, home if scenes else None)
+        chosen = None
+        if scenes:
+            from repro.report.scenes import Scenes
+
+            chosen = Scenes(collector.evaluator, names(scene_rows), names(scene_images))
+            chosen.check(tables)
+        with outside_sources(collector.home, out):
+            page = publish(analyses, form or "markdown", out, chosen)
         notice(f"Wrote {page}")
     if as_json or (form and out is None):
         print(render(analyses, "json" if as_json or not form else form), end="")
     elif out is None:
-        show_report(analyses, in_full=bool(recipes))
+        show_report(analyses, named=bool(recipes))
+    if recipes:
+        require_evaluated(tables)
     if check and (objections := unsupported(analyses)):
         raise WorkError("not every claim is supported:\n  " + "\n  ".join(objections))
 

@@ -7,15 +7,17 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from repro.cli.options import Json, Step, names, print_json
+from repro.cli.options import Json, Step, names, print_json, refuse
 from repro.data.staleness import DataState, PresentData
 from repro.errors import InputError, WorkError
 from repro.progress import notice
 from repro.recipes import catalog
 from repro.recipes.changes import parse_assignments
 from repro.recipes.recipe import Conditions
+from repro.report.imported import imported_entries
 from repro.report.layout import Column, Sheet
-from repro.report.terminal import say, show, show_report
+from repro.report.terminal import say, show, show_tables
+from repro.results.imported import find_imported, remove_imported
 from repro.results.records import StepChoice
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store
@@ -105,21 +107,31 @@ def run(
         raise typer.Exit(130) from None
 
     failed = unfinished(folders)
+    from repro.report.collect import Collector
+    from repro.report.options import ReportOptions, require_evaluated
+    from repro.report.verdicts import Analysis
+
+    # A cluster's login node is no place to predict.
+    collector = Collector(home, ReportOptions(device=devices[0] if executor == "local" else None))
+    tables = collector.tables_of(loaded, [request for job in jobs for request in job.requests])
     if as_json:
         print_json([_entry(job) for job in jobs if not job.folder.removed])
     else:
-        from repro.report.collect import tables_of
-        from repro.report.verdicts import Analysis
-
-        requests = [request for job in jobs for request in job.requests]
-        show_report([Analysis(table) for table in tables_of(home, loaded, requests)], in_full=False)
+        show_tables([Analysis(table) for table in tables])
     if failed:
         causes = "".join(f"\n  {folder.id} {folder.row}: {_cause(folder)}" for folder in failed)
         raise WorkError(f"not every run finished. Repeat the command to try these again:{causes}")
+    require_evaluated(tables)
 
 
-def status(as_json: Json = False) -> None:
-    """List the runs in this workspace.
+def status(
+    wanted: Annotated[
+        str | None,
+        Argument(metavar="recipe", help="Show only the runs of this recipe or imported table."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the runs in this workspace, and those that were imported.
 
     Example: repro status
     """
@@ -128,14 +140,23 @@ def status(as_json: Json = False) -> None:
     folders = sorted(
         copies, key=lambda folder: (folder.run.requests[-1].recipe, folder.row, folder.spec.seed)
     )
+    imported = imported_entries(store.home)
+    if wanted:
+        imported = [entry for entry in imported if entry["recipe"] == wanted]
+        paths = set() if imported else {store.home / name for name in catalog.find([wanted])}
+        folders = [
+            folder
+            for folder in folders
+            if any(store.home / request.recipe in paths for request in folder.run.requests)
+        ]
     present = PresentData(store.home)
     entries = [
         _entry(Job(folder.spec, folder.run.requests[::-1], folder), present) for folder in folders
     ]
-    if as_json:
-        print_json(entries)
-    elif entries:
-        _show_runs(entries)
+    if as_json:  # a script that waits for every run to be done must not wait for an import
+        print_json(entries + imported if wanted else entries)
+    elif entries or imported:
+        _show_runs(entries + imported)
         for folder, entry in zip(folders, entries, strict=True):
             if entry["state"] == "failed":
                 say(f"{folder.id}: {_cause(folder)} See {folder.log_file}", "red")
@@ -146,31 +167,42 @@ def status(as_json: Json = False) -> None:
                 )
             for copy in copies[folder]:
                 say(f"{copy.id} is the same run as {folder.id}, and is not counted.", "yellow")
+    elif wanted:
+        say(f"There are no runs of {wanted} in {store.home}.")
     else:
         say(f"There are no runs in {store.home}. Try: repro run table6 --smoke")
 
 
 def remove(
     runs: Annotated[
-        list[str], Argument(help="Run ids, their first digits, or the name of a row with one run.")
+        list[str],
+        Argument(
+            help="Run ids, their first digits, the name of a row with one run, an imported table, "
+            "or one of its rows as TABLE:ROW."
+        ),
     ],
     weights: Annotated[
         bool, Option("--weights", help="Delete only the weights. Scores and predictions stay.")
     ] = False,
 ) -> None:
-    """Delete runs, or just their weights.
+    """Delete runs or just their weights, or imported tables.
 
     Example: repro remove 3f2a9c 77b01d --weights
     """
     store = Store(workspace())
-    folders = list(dict.fromkeys(store.find(name) for name in runs))
+    imported = {name: found for name in runs if (found := find_imported(store.home, name))}
+    if imported:
+        refuse("with runs. An imported table has no weights.", weights=weights)
+    folders = list(dict.fromkeys(store.find(name) for name in runs if name not in imported))
     for folder in folders:
         if folder.state() == "running":
             raise InputError(f"run {folder.id} is running. Stop it first.")
         if weights and not folder.done:
             raise InputError(f"run {folder.id} is unfinished, and its weights are all that it has.")
     freed = sum(folder.remove(weights) for folder in folders)
-    ids = ", ".join(folder.id for folder in folders)
+    for table, row in imported.values():
+        remove_imported(store.home, table, row)
+    ids = ", ".join([*(folder.id for folder in folders), *imported])
     what = f"the weights of {ids}" if weights else ids
     say(f"Removed {what}, which frees {freed / 1e6:,.0f} MB.")
 
@@ -237,7 +269,10 @@ def _show_plan(
     if as_json:
         print_json(entries)
         return
-    _show_runs(entries)
+    if entries:
+        _show_runs(entries)
+    else:
+        say("There is nothing to train.")
     if waiting := [job for job in jobs if not job.folder.done]:
         from repro.runner.estimate import estimate
 

@@ -7,24 +7,22 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli import options
-from repro.cli.options import Device, Imgsz, Json, Modules, Protocol, Slice, refuse
+from repro.cli.options import Device, Errors, Imgsz, Json, Modules, NmsIou, Protocol, Slice, refuse
 from repro.data.dataset import Dataset
 from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
-from repro.data.split import Kind, Split, is_test
+from repro.data.split import Split, is_test
 from repro.errors import InputError
-from repro.progress import counted, notice
-from repro.report.scores import class_sheet, detail_sheet, gap_sheet, protocol_sheet
+from repro.progress import notice
+from repro.recipes.evaluation import Inference
+from repro.report.scorecard import Scorecard
 from repro.report.table import shown_checkpoint
-from repro.report.terminal import say, show
 from repro.results.records import Checkpoint
-from repro.scoring.caveats import coverage_caveat, regions_caveat
-from repro.scoring.detections import Detections
-from repro.scoring.explain import explain as explain_gaps
+from repro.schema import from_options
+from repro.scoring.caveats import coverage_caveat
 from repro.scoring.image_ids import ImageIds
-from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS, known_protocol
-from repro.scoring.score import precision_curves
-from repro.scoring.score import score as score_under
+from repro.scoring.protocols import known_protocol
+from repro.scoring.result_files import Reading, read_results
 from repro.workspace import workspace
 
 
@@ -46,8 +44,14 @@ def score(
     explain: Annotated[
         bool, Option("--explain", help="Break the AP gaps between protocols down by cause.")
     ] = False,
+    errors: Errors = False,
+    tiny: Annotated[bool, Option("--tiny", help="Add AP by size in AI-TOD's bands.")] = False,
     plot: Annotated[
-        Path | None, Option(help="Draw precision-recall curves to this .png or .pdf.")
+        Path | None,
+        Option(
+            help="Draw precision-recall curves to this .png or .pdf, and with --errors the "
+            "confusion matrix beside it."
+        ),
     ] = None,
     layout: Annotated[
         Literal["visdrone", "yolo"] | None,
@@ -88,6 +92,7 @@ def score(
     ] = None,
     modules: Modules = None,
     imgsz: Imgsz = None,
+    nms_iou: NmsIou = None,
     sliced: Slice = False,
     device: Device = "auto",
     as_json: Json = False,
@@ -104,13 +109,13 @@ def score(
     if plot and plot.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--plot {plot}: name a .png or .pdf file.")
     is_model = names_a_checkpoint(predictions) or _names_a_run(path)
-    if (annotations or image_ids) and path.suffix.lower() != ".json":
-        raise InputError("--annotations and --image-ids go with a COCO results .json.")
     caveats: list[str | None]
     if is_model:
         reason = "with result files, not with a run or a checkpoint."
         refuse(reason, format=layout, category_base=category_base, allow_missing=allow_missing)
-        model = open_model(predictions, checkpoint, modules, imgsz, numbering)
+        refuse("with a COCO results .json.", annotations=annotations, image_ids=image_ids)
+        inference = from_options(Inference, imgsz=imgsz, nms_iou=nms_iou, slice=sliced)
+        model = open_model(predictions, checkpoint, modules, inference, numbering)
         data = open_dataset(home, dataset or model.default_dataset)
         gt = data.split(split or data.default_split)
         caveats = [*model.check(home, data, gt)]
@@ -120,26 +125,33 @@ def score(
             model.epoch = shown_checkpoint(checkpoint, chose_the_best)
             if model.epoch == "last" and not checkpoint:
                 notice(f"Scoring the last epoch, since {gt.name} chose the best.")
-        detections = model.predictions(gt, options.one_device(device), sliced)
+        detections = model.predictions(gt, options.one_device(device))
     else:
-        from repro.scoring import coco_results, text_results
-
         if sliced:
             raise InputError("--slice makes new predictions, and so needs a run or a checkpoint.")
         reason = "with a model, not with result files."
-        refuse(reason, checkpoint=checkpoint, modules=modules, imgsz=imgsz)
+        refuse(reason, checkpoint=checkpoint, modules=modules, imgsz=imgsz, nms_iou=nms_iou)
         data = open_dataset(home, dataset or DEFAULT_DATASET)
         gt = data.split(split or data.default_split)
         _require_labels(data, gt, "RUN")
-        if path.suffix.lower() == ".json":
-            detections = coco_results.read(
-                path, gt, category_base, numbering, annotations, image_ids
-            )
-        else:
-            detections = text_results.read(path, gt, layout, allow_missing, numbering)
+        reading = Reading(
+            numbering=numbering,
+            format=layout,
+            category_base=category_base,
+            annotations=annotations and str(annotations),
+            image_ids=image_ids,
+            allow_missing=allow_missing,
+        )
+        detections = read_results(path, gt, reading)
         caveats = [coverage_caveat(detections, gt)]
     with outside_sources(home, plot):
-        _score_and_show(data, gt, detections, caveats, protocol, explain, plot, as_json)
+        card = Scorecard(data, gt, detections, caveats, protocol, explain, errors, tiny)
+        for file, caption in card.draw(plot).items() if plot else ():
+            notice(f"Wrote {file}: {caption}")
+    if as_json:
+        options.print_json(card.as_json())
+    else:
+        card.show()
 
 
 def _names_a_run(path: Path) -> bool:
@@ -157,56 +169,3 @@ def _require_labels(data: Dataset, split: Split, run: str) -> None:
             f"predictions for its evaluation server with: repro export {quote(run)} --dataset "
             f"{quote(data.name)} --split {quote(split.name)} --format visdrone --out submission.zip"
         )
-
-
-def _score_and_show(
-    data: Dataset,
-    gt: Split,
-    detections: Detections,
-    caveats: list[str | None],
-    protocol: str | None,
-    explain: bool,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
-    protocols = [protocol] if protocol else list(PROTOCOLS)
-    scores = {name: score_under(gt, detections, name) for name in protocols}
-    base_protocol = protocol or DEFAULT_PROTOCOL
-    gaps = explain_gaps(gt, detections, base_protocol) if explain else {}
-    # Generated scenes only borrow VisDrone's class names.
-    classes = [] if data.index.origin == "generated" else gt.source_classes or gt.classes
-    no_regions = regions_caveat(classes, Kind.REGION in gt.kind, asked=protocol == "visdrone")
-
-    def caveat(*shown: str) -> str | None:
-        """What to say beside the figures of these protocols."""
-        applying = [data.caveat(gt.name), *caveats, no_regions if "visdrone" in shown else None]
-        return "; ".join(filter(None, applying)) or None
-
-    def subject(*shown: str) -> str:
-        return f"{data.name} {gt.name}" + (f" ({text})" if (text := caveat(*shown)) else "")
-
-    if plot:
-        from repro.report.plots import draw_precision_curves
-
-        curves = precision_curves(gt, detections, base_protocol)
-        draw_precision_curves(curves, f"{subject(base_protocol)}, {base_protocol}", plot)
-        notice(f"Wrote {plot}")
-    if as_json:
-        provenance = {"dataset": data.name, "split": gt.name, "labels": gt.fingerprint}
-        document = {
-            name: result.model_dump() | provenance | {"caveat": caveat(name)}
-            for name, result in scores.items()
-        }
-        if gaps:
-            document[base_protocol]["gaps"] = {
-                name: {cause: effect._asdict() for cause, effect in causes.items()}
-                for name, causes in gaps.items()
-            }
-        options.print_json(document)
-        return
-    counts = f"{counted(len(detections), 'detection')} on the {counted(len(gt), 'image')}"
-    say(f"{counts} of {subject(*scores, *gaps)}\n", "bold")
-    for sheet in (protocol_sheet(scores), class_sheet(scores), detail_sheet(scores)):
-        show(sheet)
-    if gaps:
-        show(gap_sheet(base_protocol, gaps))

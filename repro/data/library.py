@@ -37,6 +37,13 @@ def dataset_names(home: Path) -> list[str]:
     return sorted(path.parent.name for path in (home / "datasets").glob(f"*/{INDEX}"))
 
 
+def dataset_classes(home: Path, name: str) -> list[str]:
+    """Of a dataset that is here, or that could be fetched. Otherwise none."""
+    if name in dataset_names(home):
+        return Dataset.read(dataset_folder(home, name)).index.classes
+    return manifest.classes if (manifest := find_manifest(home, name)) else []
+
+
 def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Dataset:
     """Open a dataset, made again first if its source or its parent has changed.
 

@@ -42,7 +42,7 @@ class PresentData:
         # Results may have been copied here without their data. Then nothing speaks against them.
         if used.name not in self._names:
             return DataState(used)
-        if (dataset := self._open(used.name)) is None:
+        if (dataset := self.open(used.name)) is None:
             advice = f"see `repro data stats {used.name}`"
             return DataState(used, f"{used.name} may have changed, and cannot be read: {advice}")
         index = dataset.index
@@ -59,15 +59,16 @@ class PresentData:
         changed = f"the labels or images of {used.name} have changed since training"
         return DataState(used, f"{changed} (on fingerprint {used.fingerprint})")
 
-    def _open(self, name: str) -> Dataset | None:
-        if name not in self._datasets:
+    def open(self, name: str) -> Dataset | None:
+        """None if it is not in the workspace, or cannot be read."""
+        if name in self._names and name not in self._datasets:
             try:
                 self._datasets[name] = open_dataset(self._home, name)
             except SourceGoneError:  # such as a disk that is not mounted
                 self._datasets[name] = Dataset.read(dataset_folder(self._home, name))
             except (InputError, OSError):
                 self._datasets[name] = None
-        return self._datasets[name]
+        return self._datasets.get(name)
 
 
 def _for_training(dataset: Dataset, fingerprint: str) -> DataUsed | None:

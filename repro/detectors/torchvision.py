@@ -14,12 +14,16 @@ from repro.recipes.design import Design
 
 
 class TorchvisionDetector(Detector):
-    method = "per-class NMS at IoU 0.5; float32"
+    nms_iou: float | None = 0.5
 
     def __init__(self, network: nn.Module, first_label: int) -> None:
         super().__init__()
         self.network = network
         self.first_label = first_label  # 1 where label 0 is the background
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return f"per-class NMS at IoU {self.nms_iou}; float32"
 
     def targets(self, labels: Labels, images: Tensor) -> list[dict[str, Tensor]]:
         image_starts = offsets_from_ids(labels.image, len(images))[1:-1].tolist()
@@ -43,6 +47,7 @@ class TorchvisionDetector(Detector):
         for module in self.network.modules():
             if hasattr(module, "detections_per_img"):  # RetinaNet itself, or an R-CNN's RoI heads
                 module.detections_per_img, module.score_thresh = max_det, min_score
+                module.nms_thresh = self.nms_iou
         return [
             torch.column_stack([pred["boxes"], pred["scores"], pred["labels"] - self.first_label])
             for pred in self.network(images)

@@ -70,6 +70,7 @@ class YoloDetector(StaticDetector):
         self.overlap = loss_piece(spec.loss, "overlap", steps)
         self.loss_spec, self.epochs = spec.loss, spec.settings.epochs
         self.widen = spec.settings.assigner == "widened"
+        self.nms_iou = None if self.network.end2end else NMS_IOU
         self.one_to_one = None
         if self.network.end2end:
             # Ultralytics 8.4, whose assigner is the widened one, trains YOLOv10 as it does YOLO26.
@@ -86,7 +87,7 @@ class YoloDetector(StaticDetector):
     def method(self) -> str:  # type: ignore[override]
         if self.network.end2end:
             return "multi-label; the one-to-one branch, with no NMS; float32"
-        return f"multi-label; per-class NMS at IoU {NMS_IOU}; float32"
+        return f"multi-label; per-class NMS at IoU {self.nms_iou}; float32"
 
     def begin_epoch(self, epoch: int) -> None:
         """YOLO26's progressive loss moves its weight to the one-to-one branch."""
@@ -182,10 +183,10 @@ class YoloDetector(StaticDetector):
         top_boxes = pred_boxes.gather(1, anchor_index[..., None].expand(-1, -1, 4))
         detections = torch.dstack([top_boxes, top_logits.sigmoid(), label])
         valid = top_logits > min_logit
-        if self.network.end2end:
+        if self.nms_iou is None:
             counts = valid.sum(1).tolist()
             return [rows[:count] for rows, count in zip(detections, counts, strict=True)]
-        return batched_nms(detections, valid, NMS_IOU, max_det)
+        return batched_nms(detections, valid, self.nms_iou, max_det)
 
 
 def _distribution_focal_loss(box_logits: Tensor, candidates: Candidates) -> Tensor:

@@ -24,6 +24,13 @@ def hardware(device: torch.device) -> str:
     return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
+def timing_hardware(device: torch.device) -> str:
+    """With all else that a time on a CPU depends on."""
+    if device.type == "cuda":
+        return hardware(device)
+    return f"{hardware(CPU)} ({cpu_generation()}), {counted(torch.get_num_threads(), 'thread')}"
+
+
 def cpu_generation() -> str:
     """As in "family 25, model 1, AVX2". A virtual machine's CPU often has no telling name."""
     parts = []
@@ -48,11 +55,10 @@ def environment(device: torch.device, amp: bool, step: StepKind) -> Environment:
 def machine_report(device: torch.device) -> dict[str, str]:
     """What a bug report needs. It names no user, host or path."""
     versions = ", ".join(f"{name} {number}" for name, number in _library_versions().items())
-    threads = counted(torch.get_num_threads(), "thread")
     report = {
         "repro": _code_version(),
         "System": f"{platform.system()} {platform.machine()}, {versions}",
-        "CPU": f"{hardware(CPU)} ({cpu_generation()}), {threads}",
+        "CPU": timing_hardware(CPU),
     }
     if device.type == "cuda":
         major, minor = torch.cuda.get_device_capability(device)

@@ -48,6 +48,15 @@ def draw_boxes_by_class(image: Array, xywh: Array, labels: Array) -> None:
         draw_boxes(image, xywh[labels == label], class_colour(label))
 
 
+def with_heat(image: Array, heat: Array) -> Array:
+    """The image in grey, coloured where it is hot. `heat` is in [0, 1], at any size."""
+    heat = cv2.resize(heat.astype(np.float32), image.shape[1::-1])
+    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
+    opacity = 0.35 + 0.45 * heat[..., None]
+    return ((1 - opacity) * grey + opacity * colours).astype(np.uint8)
+
+
 def with_legend_below(image: Array, legend: dict[str, Colour]) -> Array:
     """The image with a colour legend below it, since small boxes leave no room for labels."""
     return np.vstack([image, _legend_strip(legend, image.shape[1])])

@@ -1,6 +1,7 @@
-"""The style of every plot, chosen to suit colour-blind readers and greyscale print."""
+"""The style of every plot: a journal's column, for colour-blind readers and greyscale print."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,20 +24,24 @@ COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*", "<", ">", "h")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _STYLE: dict[Any, Any] = {
-    "font.size": 9,
+    "font.size": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 9,
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
     "text.parse_math": False,  # names that users typed stay text
     "text.usetex": False,
     "pdf.fonttype": 42,
 }
-_WIDTH = 6.4  # inches
-_ROOM_FOR_NAMES = 3.2  # of that width. Longer names widen the figure
+DPI = 300
+# In inches. Names that are longer than their room widen the figure.
+WIDTH, HEIGHT = 3.5, 2.3
+_ROOM_ON_AXIS, _ROOM_IN_LEGEND = 1.6, 2.9
+_LEGEND_LINE, _LEGEND_HANDLE, _LEGEND_CHARACTER = 0.15, 0.45, 0.055
 
 
 def series_style(index: int) -> dict[str, Any]:
@@ -49,47 +54,65 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 @contextmanager
-def plot(path: Path, title: str, height: float = 3.4) -> Iterator[Axes]:
-    """Axes that are saved when the block ends, as the same bytes each time."""
-    with mpl.rc_context(_STYLE):
-        figure = Figure((_WIDTH, height), layout="constrained")
-        # Wrapping measures text as mathtext whatever `parse_math` says, unless each $ is escaped.
-        title = title.replace("$", r"\$")
-        figure.suptitle(title, x=0.01, ha="left", fontsize=9, wrap=True, parse_math=True)
-        axes = figure.add_subplot()
-        axes.grid(True)
+def plot(path: Path, caption: str, height: float = HEIGHT) -> Iterator[Axes]:
+    with panels(path, caption, 1, height) as (axes,):
         yield axes
-        _make_legible(figure, axes)
+
+
+@contextmanager
+def panels(path: Path, caption: str, count: int, height: float) -> Iterator[list[Axes]]:
+    """Axes, one under another, that are saved when the block ends, as the same bytes each time.
+
+    A journal wants no title in the picture, so the caption goes in the file's metadata.
+    """
+    with mpl.rc_context(_STYLE):
+        figure = Figure((WIDTH, height), layout="constrained")
+        all_axes = list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+        for axes in all_axes:
+            axes.grid(True)
+        yield all_axes
+        _make_legible(figure, all_axes)
         form, content = path.suffix[1:].lower(), io.BytesIO()
-        metadata = {"CreationDate": None} if form == "pdf" else {}
-        figure.savefig(content, format=form, dpi=150, metadata=metadata)
+        metadata = {"Title": caption} | ({"CreationDate": None} if form == "pdf" else {})
+        figure.savefig(content, format=form, dpi=DPI, metadata=metadata)
     write_output(path, content.getvalue())
 
 
 def legend(axes: Axes, entries: dict[str, Any]) -> None:
-    """Put the legend beside the axes, where it covers no data."""
+    """Put the legend under the figure, where it covers no data."""
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    entry_width = _LEGEND_HANDLE + _LEGEND_CHARACTER * max(map(cell_len, entries))
+    columns = min(max(int(WIDTH // entry_width), 1), len(entries))
     # Named afterwards, since matplotlib 3.9 drops an entry whose name starts with an underscore.
-    blanks = [""] * len(entries)
-    box = axes.legend(
-        entries.values(), blanks, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3
+    box = figure.legend(
+        entries.values(),
+        [""] * len(entries),
+        loc="outside lower center",
+        ncols=columns,
+        handlelength=2.6,
+        columnspacing=1,
     )
     for text, name in zip(box.get_texts(), entries, strict=True):
         text.set_text(name)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE * math.ceil(len(entries) / columns))
 
 
-def _make_legible(figure: Figure, axes: Axes) -> None:
+def _make_legible(figure: Figure, all_axes: list[Axes]) -> None:
     """Spell out what no font has, give each text the fonts it needs, and make room for names."""
-    box = axes.get_legend()
-    in_legend = box.get_texts() if box else []
-    on_x, on_y = _names_on(axes.xaxis), _names_on(axes.yaxis)
-    for text in (*figure.texts, axes.xaxis.label, axes.yaxis.label, *in_legend, *on_x, *on_y):
+    in_legend = [text for box in figure.legends for text in box.get_texts()]
+    on_x = [name for axes in all_axes for name in _names_on(axes.xaxis)]
+    on_y = [name for axes in all_axes for name in _names_on(axes.yaxis)]
+    labels = [axis.label for axes in all_axes for axis in (axes.xaxis, axes.yaxis)]
+    for text in (*labels, *in_legend, *on_x, *on_y):
         text.set_text(legible(text.get_text()))
         fonts = dict.fromkeys([default_font(), *filter(None, map(font_for, text.get_text()))])
         if len(fonts) > 1:
             text.set_fontfamily(list(map(family_of, fonts)))
             # Until the plot is saved. Type 42 cannot hold OpenType outlines, as in Noto Sans CJK.
             mpl.rcParams["pdf.fonttype"] = 3
-    figure.set_figwidth(_WIDTH + max(_inches(on_y) + _inches(in_legend) - _ROOM_FOR_NAMES, 0))
+    excess = max(_inches(on_y) - _ROOM_ON_AXIS, _inches(in_legend) - _ROOM_IN_LEGEND, 0)
+    figure.set_figwidth(figure.get_figwidth() + excess)
 
 
 def _names_on(axis: Axis) -> list[Text]:

@@ -28,6 +28,7 @@ class InferenceModel(nn.Module, ABC):
     """All that a `Predictor` needs of a detector."""
 
     method: str  # how `predict` gets from raw outputs to boxes, for the record
+    nms_iou: float | None = None  # None if it predicts without NMS
     size_multiple = 32  # of the sides of the letterbox
 
     @abstractmethod

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from repro.models.flop_counter import FlopCounter
-
-GFLOPS_IMGSZ = 640  # the input size at which papers state GFLOPs
+from repro.recipes.metrics import GFLOPS_IMGSZ
 
 # Is given the copy of the network that will run, and its counter. Its context holds the pass.
 Observer = Callable[[nn.Module, FlopCounter], AbstractContextManager[object]]

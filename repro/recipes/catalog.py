@@ -12,10 +12,15 @@ from repro.recipes.changes import assignments, change, merge_changes, with_absol
 from repro.recipes.design import Design, Settings
 from repro.recipes.model_files import find_model_file, load_model_yaml
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
-from repro.schema import read_yaml
+from repro.schema import overlaid, read_yaml
 from repro.workspace import BUNDLED
 
 MAX_ROWS = 1000
+_READ_WITH = {  # the starts of the keys that a row may have beside its files
+    "weights": ("model.modules", "evaluation.", "reading.numbering"),
+    "predictions": ("evaluation.split", "reading."),
+    "logs": (),
+}
 
 Recipes = dict[str, Recipe]
 Layer = TypeVar("Layer", bound=Design)
@@ -67,17 +72,44 @@ def load(path: Path) -> Recipe:
             raise InputError(f"{path}: {unknown(kind, invalid[0], valid)}")
     for row, smoke in product(recipe.rows, (False, True)):
         try:
-            recipe.refuse_unread_keys(row, Conditions(smoke=smoke))
-            _check_cost_match(recipe, row)
+            _check_origin(recipe.rows[row], row)
+            if recipe.rows[row].origin == "trained":
+                recipe.refuse_unread_keys(row, Conditions(smoke=smoke))
+                _check_cost_match(recipe, row)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return recipe
+
+
+def _check_origin(row: Row, name: str) -> None:
+    """A row must not seem to test what cannot apply to its files."""
+    stated = row.model_dump(exclude_unset=True, exclude={"claimed", "claimed_on", "ticked"})
+    keys = _dotted_keys(stated)
+    if row.origin == "trained":
+        unread = [key for key in keys if key.startswith("reading.")]
+    else:
+        read = (row.origin, *_READ_WITH[row.origin])
+        unread = [key for key in keys if not key.startswith(read)]
+    if unread:
+        kind = "is trained" if row.origin == "trained" else f"takes its figures from {row.origin}"
+        raise InputError(f"row {name} {kind}, so it cannot have {', '.join(unread)}.")
+
+
+def _dotted_keys(stated: dict[str, Any]) -> list[str]:
+    keys = []
+    for key, value in stated.items():
+        keys += (
+            [f"{key}.{inner}" for inner in _dotted_keys(value)] if type(value) is dict else [key]
+        )
+    return keys
 
 
 def _check_cost_match(recipe: Recipe, name: str) -> None:
     row = recipe.rows[name]
     if not row.match_gflops:
         return
+    if row.match_gflops not in recipe.trained_rows:
+        raise InputError(f"row {name} can match the GFLOPs only of a row that is trained.")
     if recipe.rows[row.match_gflops].match_gflops:
         raise InputError(
             f"row {name} matches the GFLOPs of {row.match_gflops}, which has no input size of its "
@@ -108,6 +140,8 @@ def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
         update={key: getattr(recipe, key) for key in recipe.model_fields_set}
         | dict(merge_changes(base.stated(), recipe.stated()))
         | {
+            "evaluation": overlaid(base.evaluation, recipe.evaluation),
+            "report": overlaid(base.report, recipe.report),
             "rows": base.rows | recipe.rows,
             "assumptions": recipe.assumptions + base.assumptions,
             "inconsistencies": recipe.inconsistencies + base.inconsistencies,
@@ -130,6 +164,8 @@ def _departures(base: Recipe, merged: Recipe) -> list[str]:
 
     def terms(recipe: Recipe, row: str) -> dict[str, object]:
         shared = {"dataset": recipe.datasets[0], "protocol": recipe.protocol}
+        shared |= {f"evaluation.{key}": value for key, value in recipe.evaluation_of(row)}
+        shared |= {recipe.rows[row].origin: ", ".join(recipe.rows[row].files)}
         # A claimed figure is judged as a gain over the baseline. An ordering names both sides.
         shared |= {"baseline": recipe.baseline_row} if claimants else {}
         return assignments(recipe.design(row).model_dump()) | shared
@@ -151,10 +187,17 @@ def _expanded(recipe: Recipe, path: Path) -> Recipe:
             update=dict(merge_changes(with_absolute_paths(design.stated(), path.parent)))
         )
 
-    rows = recipe.rows | _grid_rows(recipe, path)
+    def absolute(file: str) -> str:
+        return str((path.parent / Path(file).expanduser()).resolve())
+
+    def located_row(row: Row) -> Row:
+        files: dict[str, Any] = {row.origin: list(map(absolute, row.files))} if row.files else {}
+        if annotations := row.reading.annotations:
+            files["reading"] = row.reading.model_copy(update={"annotations": absolute(annotations)})
+        return located(row).model_copy(update={"smoke": located(row.smoke), **files})
+
     rows = {
-        name: located(row).model_copy(update={"smoke": located(row.smoke)})
-        for name, row in rows.items()
+        name: located_row(row) for name, row in (recipe.rows | _grid_rows(recipe, path)).items()
     }
     if invalid := [
         name for name in rows if "," in name or not name.strip() or name != name.strip()

@@ -25,7 +25,7 @@ class ModelOptions(NamedTuple):
         if given and not has_model_files:
             raise InputError(
                 f"--{given[0]} is for a model YAML or a checkpoint. A recipe's rows state their "
-                "own modules and size, and are counted with ten classes."
+                "own modules and size, and are counted with their dataset's classes."
             )
         check_imgsz(self.imgsz)
         if self.modules and not self.modules.is_file():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from repro.errors import InputError
@@ -18,18 +18,24 @@ from repro.recipes.changes import (
 )
 from repro.recipes.choices import FAMILIES
 from repro.recipes.design import Changes, Design, one_of
-from repro.schema import Strict
+from repro.recipes.evaluation import Evaluation
+from repro.recipes.metrics import View
+from repro.schema import Strict, overlaid
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
+from repro.scoring.result_files import Reading
 
 Percent = Annotated[float, Field(ge=0, le=100)]
-Metric = Literal["ap50", "ap", "precision", "recall"]
-METRIC_TITLES = {
-    "ap50": "AP50",
-    "ap": "mAP50-95",
-    "precision": "P",
-    "recall": "R",
-    "gflops": "GFLOPs",
-}
+GainMetric = Literal["ap50", "ap", "precision", "recall"]
+Origin = Literal["trained", "weights", "predictions", "logs"]
+Files = Annotated[
+    list[Annotated[str, Field(min_length=1)]],  # one for each seed
+    BeforeValidator(
+        lambda files: [files] if isinstance(files, str) else files,
+        json_schema_input_type=str | list[str],
+    ),
+    Field(min_length=1),
+]
+FILE_ORIGINS: tuple[Origin, ...] = ("weights", "predictions", "logs")
 
 # Just enough for every network to learn something from the generated scenes.
 SMOKE: Changes = {
@@ -42,11 +48,27 @@ class Claimed(Strict):
 
     ap50: Percent | None = None
     ap: Percent | None = None
+    ap75: Percent | None = None
     precision: Percent | None = None
     recall: Percent | None = None
+    ap_small: Percent | None = None
+    ap_medium: Percent | None = None
+    ap_large: Percent | None = None
+    ap_vt: Percent | None = None
+    ap_t: Percent | None = None
+    ap_s: Percent | None = None
+    ap_m: Percent | None = None
+    params: float | None = Field(None, gt=0, lt=10_000)  # in millions
     gflops: float | None = Field(None, gt=0)
+    fps: float | None = Field(None, gt=0)
     class_ap50: dict[str, Percent] = Field(default_factory=dict)
-    gain: dict[Metric, float] = Field(default_factory=dict)
+    gain: dict[GainMetric, float] = Field(default_factory=dict)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Those that are stated, by the key of their column."""
+        stated = self.model_dump(exclude={"class_ap50", "gain"}, exclude_none=True)
+        return stated | {f"ap50:{name}": ap50 for name, ap50 in self.class_ap50.items()}
 
 
 class Row(Design):
@@ -57,6 +79,20 @@ class Row(Design):
     claimed_on: dict[str, Claimed] = Field(default_factory=dict)  # on its others
     ticked: list[str] = Field(default_factory=list)
     smoke: Design = Design()
+    evaluation: Evaluation = Evaluation()
+    # In place of training, one of these: checkpoints, result files, or ultralytics' run folders.
+    weights: Files | None = None
+    predictions: Files | None = None
+    logs: Files | None = None
+    reading: Reading = Reading()
+
+    @property
+    def origin(self) -> Origin:
+        return next((origin for origin in FILE_ORIGINS if getattr(self, origin)), "trained")
+
+    @property
+    def files(self) -> list[str]:
+        return self.weights or self.predictions or self.logs or []
 
 
 class Ordering(Strict):
@@ -105,6 +141,8 @@ class Recipe(Design):
     aliases: list[str] = Field(default_factory=list)
     dataset: str | Annotated[list[str], Field(min_length=1)] = "visdrone"
     protocol: Annotated[str, one_of(PROTOCOLS)] = DEFAULT_PROTOCOL
+    evaluation: Evaluation = Evaluation()
+    report: View = View()
     baseline: str | None = None
     rows: dict[str, Row] = Field(default_factory=dict)
     grid: dict[str, list[Any]] = Field(default_factory=dict)  # a row for each combination
@@ -116,6 +154,7 @@ class Recipe(Design):
     inconsistencies: list[str] = Field(default_factory=list)
     # What this recipe changes in a table that it extends, whose claims then get no verdict.
     departs: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    _first_dataset: str | None = None  # once `on` has chosen another
 
     @property
     def datasets(self) -> list[str]:
@@ -129,11 +168,27 @@ class Recipe(Design):
             name: row.model_copy(update={"claimed": row.claimed_on.get(dataset, Claimed())})
             for name, row in self.rows.items()
         }
-        return self.model_copy(update={"dataset": dataset, "rows": rows})
+        alone = self.model_copy(update={"dataset": dataset, "rows": rows})
+        alone._first_dataset = self.files_dataset
+        return alone
+
+    @property
+    def files_dataset(self) -> str:
+        """The one that its rows' predictions and logs are of: the first, as it was written."""
+        return self._first_dataset or self.datasets[0]
 
     @property
     def baseline_row(self) -> str:
         return self.baseline or next(iter(self.rows))
+
+    @property
+    def trained_rows(self) -> list[str]:
+        return [name for name, row in self.rows.items() if row.origin == "trained"]
+
+    def evaluation_of(self, row: str, asked: Evaluation | None = None) -> Evaluation:
+        """Precedence: recipe, the command's options, then the row's own keys."""
+        layers = (self.evaluation, asked or Evaluation(), self.rows[row].evaluation)
+        return overlaid(*layers)
 
     def design(self, row: str, conditions: Conditions | None = None) -> Design:
         """A row in full. Precedence: recipe, smoke, `--set`, then the row's own keys.

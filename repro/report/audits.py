@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from repro.recipes import consistency
 from repro.recipes.catalog import Recipes, built_in
-from repro.recipes.consistency import disagreements
 from repro.report import markdown
 from repro.report.floors import THOP, floor_note, missed_cell
 from repro.report.layout import Column, Sheet
 from repro.report.sources import source
+from repro.results.latencies import Stopwatch
 
 Entries = list[dict[str, Any]]
 
@@ -25,16 +26,22 @@ def audit_sheets(entries: Entries) -> dict[str, Sheet]:
 
 def method(entries: Entries) -> str:
     sentences = [THOP]
-    if any(entry["recipe"] for entry in entries):
+    rows = [entry for entry in entries if entry["recipe"]]
+    if rows:
+        classes = dict.fromkeys(f"{row['classes']} ({row['classes_from']})" for row in rows)
         sentences = [
-            "Ten classes, and one image at the row's input size.",
+            f"A row is counted for one image at its input size. Classes: {', '.join(classes)}.",
             THOP,
             "The gap is the unfused count less the paper's figure.",
         ]
-        if not all(entry["recipe"] for entry in entries):
-            sentences[0] = f"For recipes: {sentences[0].lower()}"
-    if hardware := entries[0].get("hardware"):
-        sentences.append(f"Latency is the median for the fused network in float32, on {hardware}.")
+    if any(row["gflops_match"] or row["params_match"] for row in rows):
+        sentences.append("A claim matches a count that rounds to it.")
+    if entries and (hardware := entries[0].get("hardware")):
+        stopwatch = Stopwatch(batch=entries[0]["batch"], half=entries[0]["half"])
+        sentences.append(
+            "Latency is for one image with no NMS: the median ± half the interquartile range, "
+            f"fused, {stopwatch}, on {hardware}. Networks were timed in turns, after a warm-up."
+        )
     return " ".join(sentences)
 
 
@@ -51,11 +58,8 @@ def inconsistencies(recipes: Recipes) -> list[str]:
     """Those found by comparing a paper's tables, and those that the recipes record."""
     if not recipes:
         return []
-    clashes = [
-        str(clash)
-        for clash in disagreements(built_in() | recipes)
-        if clash.figures.keys() & recipes
-    ]
+    found = consistency.inconsistencies(built_in() | recipes)
+    clashes = [one.says for one in found if recipes.keys() & set(one.recipes)]
     recorded = [note for recipe in recipes.values() for note in recipe.inconsistencies]
     return list(dict.fromkeys(clashes + recorded))
 
@@ -90,12 +94,21 @@ def _sheet(entries: Entries) -> Sheet:
             ),
             column("unfused", "params", ",", "Parameters"),
             column("fused", "params_fused", ",", "Parameters", minor=all_unfused),
+            column("claimed (M)", "claimed_params", "g", "Parameters"),
+            column("matches", "params_match", "", "Parameters"),
             column("unfused", "gflops", ".2f", "GFLOPs"),
             missed("gflops_missed", beside="gflops"),
             column("fused", "gflops_fused", ".2f", "GFLOPs"),
             missed("gflops_missed_fused", beside="gflops_fused"),
-            column("claimed", "claimed_gflops", ".1f", "GFLOPs"),
+            column("claimed", "claimed_gflops", "", "GFLOPs"),
             column("gap", "gap", "+.2f", "GFLOPs"),
-            column("ms", "latency_ms", ".1f"),
+            column("matches", "gflops_match", "", "GFLOPs"),
+            Column("ms", list(map(_latency, entries))),
+            column("measured", "fps", ".1f", "FPS"),
+            column("claimed", "claimed_fps", "g", "FPS"),
         ]
     )
+
+
+def _latency(entry: dict[str, Any]) -> str:
+    return f"{entry['latency_ms']:.2f} ± {entry['latency_spread']:.2f}" if "fps" in entry else ""

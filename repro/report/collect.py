@@ -1,7 +1,7 @@
-"""Gathering the store's runs into tables."""
+"""Gathering the store's runs into tables: which runs each row has, under each setting."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from repro.recipes import catalog
 from repro.recipes.recipe import Claimed, Conditions, Recipe, Row
 from repro.recipes.run_spec import MissingFileError, RunSpec, revision_of, specify
 from repro.report.departures import departures
-from repro.report.finished_runs import FinishedRuns, Seeds, file_name, missing_files
+from repro.report.finished_runs import FinishedRuns, Seeds, Versions, file_name, missing_files
 from repro.report.imported import imported_table
-from repro.report.table import ACCURACIES, Earlier, Measurement, Table, TableRow, shown_checkpoint
+from repro.report.measure import Measurer
+from repro.report.options import ReportOptions, refuse_what_did_nothing
+from repro.report.table import Earlier, Table, TableRow, shown_checkpoint
 from repro.results.imported import imported_tables
-from repro.results.records import Checkpoint, Request
-from repro.results.run_folder import RunFolder
-from repro.results.store import Store
+from repro.results.records import Request
+from repro.runner.evaluate import Evaluator
 from repro.scoring.caveats import regions_caveat
 
 
@@ -38,35 +39,53 @@ class Collector:
     """Makes the tables of one workspace."""
 
     home: Path
-    protocol: str | None = None  # by default, each recipe's own
-    checkpoint: Checkpoint | None = None  # by default, the one that suits each table's split
-    show_earlier: bool = False
+    options: ReportOptions = field(default_factory=ReportOptions)
 
     def tables(self, names: list[str]) -> list[Table]:
-        """Of these recipes and imported tables or, given none, of all."""
+        """Of these recipes and imported tables or, given none, of all, with what was run first."""
         imported = imported_tables(self.home)
         tables = []
         for name in names or [*catalog.built_in(), *self._recipe_files(), *imported]:
-            if name in imported:
-                tables.append(imported_table(name, imported[name], self.checkpoint))
-            else:
+            if name not in imported:
                 tables += self._tables_named(name, asked_for=bool(names))
+            elif not (flags := self.options.beyond_logs()):
+                tables.append(imported_table(name, imported[name], self.options.checkpoint))
+            elif names:
+                raise InputError(f"{flags} cannot apply to {name}, which holds only logs.")
+            else:
+                notice(f"Left out {name}, which holds only logs: {flags} cannot apply.", "yellow")
         # A recipe may be named twice, as by its alias and by `all`.
         distinct = {(table.name, *table.recipe.datasets, table.run_ids): table for table in tables}
-        return list(distinct.values())
+        tables = list(map(self._measurer.measured, distinct.values()))
+        refuse_what_did_nothing(tables, self.options)
+        if not names:
+            tables.sort(key=lambda table: (not table.asked_for, not table.has_work))
+        return tables
 
-    def table_for(self, name: str, recipe: Recipe, request: Request) -> Table:
-        """A recipe under the setting of one request."""
-        unrun = _Setting(request.conditions.located_in(self.home), request.data, {})
-        return self._table(name, recipe, self._settings.get(_setting_key(request), unrun))
+    def tables_of(self, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:
+        """Those that one `repro run` asked for, under its setting alone."""
+        tables = []
+        for name, recipe in recipes.items():
+            its_own = [one for one in requests if self.home / one.recipe == self.home / name]
+            for request in {request.data.name: request for request in its_own}.values():
+                unrun = _Setting(request.conditions.located_in(self.home), request.data, {})
+                setting = self._settings.get(_setting_key(request), unrun)
+                tables.append(self._table(name, recipe, setting))
+            if not its_own and len(recipe.trained_rows) < len(recipe.rows):
+                tables += self._recipe_tables(name, recipe)
+        return list(map(self._measurer.measured, tables))
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.home, self.options.device, self._present_data)
+
+    @cached_property
+    def _measurer(self) -> Measurer:
+        return Measurer(self.evaluator, self.options)
 
     @cached_property
     def _finished(self) -> FinishedRuns:
         return FinishedRuns(self.home)
-
-    @cached_property
-    def _matched_sizes(self) -> dict[str, int]:
-        return Store(self.home).matched_sizes()
 
     @cached_property
     def _present_data(self) -> PresentData:
@@ -113,7 +132,7 @@ class Collector:
                 continue
             table = self._table(name, recipe, setting)
             # Runs that another recipe made count too, but not a stray row under odd settings.
-            whole = table.measured == table.rows
+            whole = all(row.folders for row in table.rows if row.origin == "trained")
             if path in setting.asked or never_run or whole or not table.departures:
                 tables.append(table)
         # Of two tables with the same runs, the first is kept.
@@ -139,16 +158,28 @@ class Collector:
         ]
 
     def _claims_alone(self, name: str, recipe: Recipe, conditions: Conditions | None) -> Table:
-        unrun = [TableRow(row, recipe.rows[row].claimed, {}, []) for row in recipe.rows]
-        protocol, checkpoint = self.protocol or recipe.protocol, self.checkpoint or "best"
-        return Table(name, recipe, unrun, protocol, checkpoint, shared_conditions=conditions)
+        """With no trained runs. Its rows that are files may still have figures."""
+        rows = [self._row(recipe, row, None) for row in recipe.rows]
+        protocol = self.options.protocol or recipe.protocol
+        checkpoint = self.options.checkpoint or "best"
+        return Table(name, recipe, rows, protocol, checkpoint, shared_conditions=conditions)
+
+    def _row(self, recipe: Recipe, name: str, spec: RunSpec | None) -> TableRow:
+        """With no runs yet."""
+        stated, evaluation = recipe.rows[name], recipe.evaluation_of(name, self.options.evaluation)
+        design = spec.flat() if spec else {}
+        if spec or stated.weights:
+            design |= {f"evaluation.{key}": value for key, value in evaluation.inference}
+        return TableRow(
+            name, stated.claimed, design, [], origin=stated.origin, evaluation=evaluation
+        )
 
     def _table(self, name: str, recipe: Recipe, setting: _Setting) -> Table:
         is_one_of_several = len(recipe.datasets) > 1 and setting.data.name in recipe.datasets
         recipe = recipe.on(setting.data.name)
         specs: dict[str, RunSpec | None] = {}
         gone: set[str] = set()
-        for row in recipe.rows:
+        for row in recipe.trained_rows:
             design = recipe.design(row, setting.conditions)
             missing = missing_files(design)
             stand_ins = self._finished.stand_ins(missing, row)
@@ -176,7 +207,7 @@ class Collector:
         """A size is known only once `repro run` has counted these two networks."""
         if not (spec and target):
             return None
-        imgsz = self._matched_sizes.get(spec.cost_match_key(target, len(data.classes)))
+        imgsz = self._finished.matched_sizes.get(spec.cost_match_key(target, len(data.classes)))
         return spec.at_size(imgsz) if imgsz else None
 
     def _from_stored_specs(self, path: Path, problem: str, unless_moved: bool) -> list[Table]:
@@ -206,89 +237,51 @@ class Collector:
     def _table_of_specs(
         self, name: str, recipe: Recipe, setting: _Setting, specs: dict[str, RunSpec | None]
     ) -> Table:
-        protocol = self.protocol or recipe.protocol
-        checkpoint = shown_checkpoint(self.checkpoint, is_test(setting.data.val))
-        one_size = len({spec.settings.imgsz for spec in specs.values() if spec}) == 1
-        versions = self._finished.versions(specs, setting.asked.get(self.home / name, {}))
-
-        def measure(seeds: Seeds | None) -> list[Measurement]:
-            folders = seeds.folders if seeds else []
-            return [_measure(folder, checkpoint, protocol, one_size) for folder in folders]
-
+        protocol = self.options.protocol or recipe.protocol
+        asked = setting.asked.get(self.home / name, {})
+        versions = self._finished.versions(specs, asked)
         rows = []
-        for row, spec in specs.items():
-            shown, outdated, hidden = versions[row]
-            if not spec and (target := recipe.rows[row].match_gflops):
+        for row_name in recipe.rows:
+            row = self._row(recipe, row_name, specs.get(row_name))
+            shown, outdated, hidden = versions.get(row_name, Versions(None, None, {}))
+            if not specs.get(row_name) and (target := recipe.rows[row_name].match_gflops):
                 hidden = dict.fromkeys(hidden, f"the input size of an earlier match to {target}")
             earlier = [Earlier(cause, seeds.ids) for seeds, cause in hidden.items()]
-            claimed, design = recipe.rows[row].claimed, spec.flat() if spec else {}
-            rows.append(TableRow(row, claimed, design, measure(shown), outdated, earlier))
-            if self.show_earlier:
-                rows += [
-                    TableRow(
-                        f"{row}@{seeds.ids[0]}", Claimed(), seeds.spec.flat(), measure(seeds), cause
-                    )
-                    for seeds, cause in hidden.items()
-                ]
+            folders = shown.folders if shown else []
+            rows.append(replace(row, folders=folders, outdated=outdated, earlier=earlier))
+            rows += [
+                replace(
+                    self._row(recipe, row_name, seeds.spec),
+                    name=f"{row_name}@{seeds.ids[0]}",
+                    claimed=Claimed(),
+                    folders=seeds.folders,
+                    outdated=cause,
+                )
+                for seeds, cause in (hidden.items() if self.options.earlier else ())
+            ]
         # A source takes time to look at, so that waits until there are figures to doubt.
         state = DataState(setting.data)
-        if any(row.runs for row in rows):
+        if any(row.folders for row in rows):
             state = self._present_data.compare(setting.data)
+        on_val = any(row.evaluation.split in (None, setting.data.val) for row in rows)
         return Table(
             name,
             recipe,
             rows,
             protocol,
-            checkpoint,
+            shown_checkpoint(self.options.checkpoint, on_val and is_test(setting.data.val)),
             state.data,
             stale=state.stale,
             protocol_caveat=_protocol_caveat(protocol, state),
             smoke=setting.conditions.smoke,
-            gflops_size=640 if one_size else None,
+            asked_for=bool(asked),
         )
-
-
-def _measure(
-    folder: RunFolder, checkpoint: Checkpoint, protocol: str, one_size: bool
-) -> Measurement:
-    result = folder.result
-    if (score := result.scores[checkpoint].get(protocol)) is None:
-        raise InputError(
-            f"run {folder.id} was not scored under {protocol}. Choose another --protocol, or "
-            f"see: repro score {folder.id} --protocol {protocol}"
-        )
-    figures, last_figures = (
-        scored.model_dump(include=ACCURACIES, exclude_none=True)
-        for scored in (score, result.scores["last"][protocol])
-    )
-    figures["params"] = result.params
-    costs = {
-        "gflops": result.gflops_at_640 if one_size else result.gflops,
-        "gflops_missed": result.gflops_missed_at_640 if one_size else result.gflops_missed,
-    }
-    figures |= {key: cost for key, cost in costs.items() if cost is not None}
-    by_class = {name: accuracy.ap50 for name, accuracy in score.classes.items()}
-    return Measurement(
-        folder.id, folder.spec.seed, figures, lambda: folder.history, by_class, result, last_figures
-    )
 
 
 def _protocol_caveat(protocol: str, state: DataState) -> str | None:
     if protocol != "visdrone" or state.dataset is None:
         return None
     return regions_caveat([], state.dataset.entry(state.data.val).regions > 0, asked=True)
-
-
-def tables_of(home: Path, recipes: catalog.Recipes, requests: list[Request]) -> list[Table]:
-    """The tables that one command asked for, under its setting alone."""
-    collector = Collector(home)
-    by_table = {(home / request.recipe, request.data.name): request for request in requests}
-    return [
-        collector.table_for(name, recipe, request)
-        for name, recipe in recipes.items()
-        for (path, _), request in by_table.items()
-        if path == home / name
-    ]
 
 
 def _setting_key(request: Request) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from repro.report.table import Table, TableRow
-from repro.results.logged_arguments import NOT_RECORDED
+from repro.results.logged_arguments import NOT_RECORDED, differences
 
 
 def confounds(table: Table, row: TableRow, against: TableRow | None = None) -> list[str]:
@@ -11,29 +11,43 @@ def confounds(table: Table, row: TableRow, against: TableRow | None = None) -> l
     against = against or table.baseline
     if row.outdated or row is against:  # an outdated row is flagged as that instead
         return []
-    if table.imported:
-        return _of_logs(row, against)
+    if row.arguments or against.arguments:
+        return _of_logs(row, against) + row.flaws + against.flaws
+    if row.split and against.split and row.split != against.split:
+        return [f"split {row.split} against {against.split}"]
     design, base = row.design, against.design
     differing = [key for key in design if key in base and design[key] != base[key]]
     if any({row.name, against.name} == {one.name, other.name} for one, other in table.equal_costs):
         differing = [key for key in differing if key != "imgsz"]  # it is what makes them equal
-    suspects = [key for key in differing if "." not in key] if len(differing) > 1 else []
+    # What was trained elsewhere differs in more than its design shows.
+    are_alike = row.origin == against.origin == "trained" or _sources(row) == _sources(against)
+    is_only_change = are_alike and len(differing) == 1
     return [
-        f"{key} {Path(_shown(design[key])).name} against {Path(_shown(base[key])).name}"
-        for key in suspects
-        if key not in table.recipe.varies
+        f"{key} {_shown(key, design[key])} against {_shown(key, base[key])}"
+        for key in differing
+        if not (is_only_change or key.startswith(("model.", "loss.")) or key in table.recipe.varies)
     ]
 
 
-def _of_logs(row: TableRow, baseline: TableRow) -> list[str]:
+def _sources(row: TableRow) -> list[str]:
+    return [evaluated.source for evaluated in row.evaluations]
+
+
+def _of_logs(row: TableRow, against: TableRow) -> list[str]:
     """Even one argument counts, since the network or loss may have been edited as well."""
-    differing = [
-        f"{key} {_shown(value)} against {_shown(baseline.design.get(key, NOT_RECORDED))}"
-        for key, value in row.design.items()
+    if not (row.arguments and against.arguments):
+        logged, scored = (row, against) if row.arguments else (against, row)
+        scorers = f"{logged.name} was scored by ultralytics, and {scored.name} here"
+        return [scorers] if scored.runs else []
+    base = against.arguments.in_effect()
+    return [
+        f"{key} {value or 'none'} against {base.get(key, NOT_RECORDED) or 'none'}"
+        for key, value in differences(row.arguments, against.arguments).items()
         if key != "model"  # which has a column
     ]
-    return differing + row.flaws + baseline.flaws
 
 
-def _shown(value: object) -> str:
-    return "none" if value is None else str(value)
+def _shown(key: str, value: object) -> str:
+    if value is None:
+        return "its own" if key.startswith("evaluation.") else "none"
+    return Path(str(value)).name

@@ -17,34 +17,39 @@ _NUM_SAMPLES = 9
 _SAMPLE_SIDE = 640
 
 
-def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> list[Path]:
-    """Plot the training split, or else the default one, and return the files written."""
+def draw_dataset(dataset: Dataset, imgsz: int, out: Path) -> dict[Path, str]:
+    """Plot the training split, or else the default one. Returns the files, with their captions."""
     index = dataset.index
     split = dataset.split(index.train if index.train in index.splits else dataset.default_split)
     caveat = dataset.caveat(split.name)
     subject = f"{dataset.name} {split.name}" + (f" ({caveat})" if caveat else "")
-    names = f"{dataset.name}-labels.png", f"{dataset.name}-sizes.png", f"scenes-{dataset.name}.jpg"
+    captions = {
+        f"{dataset.name}-labels.png": f"Labels by class in {subject}.",
+        f"{dataset.name}-sizes.png": f"Sizes of objects at {imgsz} pixels in {subject}.",
+        f"scenes-{dataset.name}.jpg": f"Images of {subject}, with their labels.",
+    }
     with all_or_none(out) as draft:
-        labels, sizes, samples = (draft / name for name in names)
-        _draw_labels(split, subject, labels)
-        _draw_sizes(split, imgsz, subject, sizes)
+        labels, sizes, samples = (draft / name for name in captions)
+        _draw_labels(split, captions[labels.name], labels)
+        _draw_sizes(split, imgsz, captions[sizes.name], sizes)
         _draw_samples(split, samples)
-    return [out / name for name in names]
+    return {out / name: caption for name, caption in captions.items()}
 
 
-def _draw_labels(split: Split, subject: str, path: Path) -> None:
+def _draw_labels(split: Split, caption: str, path: Path) -> None:
     counts = np.bincount(split.label[split.kind == Kind.OBJECT], minlength=len(split.classes))
-    with plot(path, f"Labels by class\n{subject}", 1.3 + 0.24 * len(counts)) as axes:
+    with plot(path, caption, 0.6 + 0.18 * len(counts)) as axes:
         bars = axes.barh(range(len(counts)), counts, tick_label=split.classes, color=COLOURS[1])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-        axes.margins(x=0.12)
+        axes.margins(x=0.22)
+        axes.locator_params("x", nbins=4)
         axes.grid(False, axis="y")
         axes.set(xlabel="Objects", ylim=(len(counts) - 0.5, -0.5))
 
 
-def _draw_sizes(split: Split, imgsz: int, subject: str, path: Path) -> None:
+def _draw_sizes(split: Split, imgsz: int, caption: str, path: Path) -> None:
     xyxy = letterboxed_xyxy(split, imgsz)
-    with plot(path, f"Sizes of objects at {imgsz} pixels\n{subject}") as axes:
+    with plot(path, caption) as axes:
         short_sides = (xyxy[:, 2:] - xyxy[:, :2]).min(axis=1).clip(min=1)
         axes.hist(short_sides, np.geomspace(1, imgsz, 40).tolist(), color=COLOURS[1])
         stride_lines = {

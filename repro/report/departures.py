@@ -6,6 +6,7 @@ from repro.data.dataset import DataUsed
 from repro.progress import counted
 from repro.recipes.changes import assignments
 from repro.recipes.recipe import Conditions, Recipe
+from repro.report.table import Table
 
 
 def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[str]:
@@ -17,9 +18,9 @@ def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[s
         causes.append(f"other data: {data.name}" + (f" ({data.caveat})" if data.caveat else ""))
     elif data.caveat:
         causes.append(data.caveat)
-    unchanged = Conditions(smoke=conditions.smoke)
-    before = [assignments(recipe.design(row, unchanged).model_dump()) for row in recipe.rows]
-    after = [assignments(recipe.design(row, conditions).model_dump()) for row in recipe.rows]
+    unchanged, rows = Conditions(smoke=conditions.smoke), recipe.trained_rows
+    before = [assignments(recipe.design(row, unchanged).model_dump()) for row in rows]
+    after = [assignments(recipe.design(row, conditions).model_dump()) for row in rows]
     changed = {
         key: value
         for key, value in sorted(assignments(conditions.changes).items())
@@ -30,3 +31,17 @@ def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[s
     if changed:
         causes.append(", ".join(f"{key}={Path(str(value)).name}" for key, value in changed.items()))
     return causes
+
+
+def evaluation_departures(table: Table) -> list[str]:
+    """Such as `evaluated with split=test-dev`, where a command's options overrule the recipe."""
+    val = table.data.val if table.data else "val"
+    changed = {}
+    for row in (row for row in table.rows if row.name in table.recipe.rows):
+        own = {"split": val, "imgsz": row.design.get("imgsz")}
+        for key, stated in table.recipe.evaluation_of(row.name):
+            asked = getattr(row.evaluation, key)
+            if (asked or own.get(key)) != (stated or own.get(key)):
+                changed[key] = asked
+    keys = ", ".join(f"{key}={value}" for key, value in changed.items())
+    return [f"evaluated with {keys}"] if changed else []

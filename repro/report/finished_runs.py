@@ -16,7 +16,7 @@ from repro.recipes.model_files import find_model_file, scale_in_name
 from repro.recipes.run_spec import RecordedFile, RunSpec, names_a_file, revision_of
 from repro.results.records import Request
 from repro.results.run_folder import RunFolder
-from repro.results.store import Store
+from repro.results.store import Store, matched_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,9 @@ class FinishedRuns:
     """Without copies, and without runs that another version of repro made with keys of its own."""
 
     def __init__(self, home: Path) -> None:
-        folders = [folder for folder in Store(home) if folder.done and not folder.foreign]
+        stored = list(Store(home))
+        self.matched_sizes = matched_sizes(stored)
+        folders = [folder for folder in stored if folder.done and not folder.foreign]
         self._by_id: dict[str, Seeds] = {}
         for folder in sorted(folders, key=lambda folder: folder.spec.seed):
             spec = folder.spec.replace(seed=0)

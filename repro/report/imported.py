@@ -1,28 +1,44 @@
-"""Imported logs as a table."""
+"""The logs of ultralytics as rows: of an imported table, or of a recipe."""
 
 from collections import Counter
 from collections.abc import Hashable
-from pathlib import PureWindowsPath
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from repro.data.split import is_test
-from repro.recipes.recipe import Claimed, Recipe
+from repro.recipes.recipe import Claimed, Recipe, Row
 from repro.report import log_notes
-from repro.report.table import ACCURACIES, Measurement, Table, TableRow, shown_checkpoint
-from repro.results.imported import ImportedRun, ImportedTable
-from repro.results.logged_arguments import Arguments, differences
+from repro.report.table import Measurement, Table, TableRow, shown_checkpoint
+from repro.results.imported import ImportedRun, ImportedTable, readable_tables
+from repro.results.logged_arguments import Arguments
 from repro.results.records import Checkpoint
+
+_LOGGED = {"ap50", "ap", "precision", "recall"}
 
 
 def imported_table(name: str, imported: ImportedTable, asked_for: Checkpoint | None) -> Table:
     runs_of = _told_apart(imported)
-    runs = [run for seeds in runs_of.values() for run in seeds]
-    on_test = any(is_test(run.arguments.split) for run in runs)
+    on_test = any(is_test(run.arguments.split) for runs in runs_of.values() for run in runs)
     checkpoint = shown_checkpoint(asked_for, on_test)
-    baseline = _arguments(next(iter(runs_of.values())))
-    rows: list[TableRow] = []
-    counted = []
-    for row, seeds in runs_of.items():
-        groups = _by_figures(seeds)
+    rows = [TableRow(row, Claimed(), {}, [], origin="logs") for row in runs_of]
+    table = Table(
+        name, as_recipe(imported), rows, "as logged", checkpoint, imported=True, asked_for=True
+    )
+    return with_logs(table, runs_of)
+
+
+def as_recipe(imported: ImportedTable) -> Recipe:
+    """Its rows name their runs, where a recipe's would name folders."""
+    rows = {row: Row(logs=[run.name for run in runs]) for row, runs in imported.rows.items()}
+    return Recipe(title="Imported ultralytics runs", rows=rows)
+
+
+def with_logs(table: Table, runs_of: dict[str, list[ImportedRun]]) -> Table:
+    """With these rows filled in from their logs."""
+    rows, counted = {row.name: row for row in table.rows}, []
+    for name, seeds in runs_of.items():
+        groups = _by_figures(sorted(seeds, key=lambda run: run.seed))
         distinct = [group[0] for group in groups]
         counted += distinct
         flaws = [flaw for run in distinct for flaw in log_notes.flaws(run)]
@@ -33,31 +49,41 @@ def imported_table(name: str, imported: ImportedTable, asked_for: Checkpoint | N
             if len(group) > 1
         ]
         arguments = _arguments(seeds)
-        # The baseline's design is whole, and any other row's is what differs from it.
-        design = differences(arguments, baseline) if rows else baseline.in_effect()
-        measurements = [_measurement(run, checkpoint) for run in distinct]
-        rows.append(
-            TableRow(row, Claimed(), design, measurements, flaws=flaws, model=_model(arguments))
+        runs = [_measurement(run, table.checkpoint) for run in distinct]
+        rows[name] = replace(
+            rows[name], runs=runs, flaws=flaws, model=_model(arguments), arguments=arguments
         )
     copies = [group for group in _by_figures(counted) if len(group) > 1]
     warnings = [
-        *(f"{flaw}." for row in rows for flaw in row.flaws),
+        *(f"{flaw}." for row in rows.values() for flaw in row.flaws),
         *(
             f"{_names(group)} are in different rows, but logged the same figures."
             for group in copies
         ),
-        *log_notes.warnings(counted, checkpoint),
+        *log_notes.warnings(counted, table.checkpoint),
     ]
-    return Table(
-        name,
-        Recipe(title="Imported ultralytics runs"),
-        rows,
-        "as logged",
-        checkpoint,
-        imported=True,
-        log_warnings=warnings,
-        log_method=log_notes.method(counted, checkpoint),
-    )
+    method = log_notes.method(counted, table.checkpoint)
+    return replace(table, rows=list(rows.values()), log_warnings=warnings, log_method=method)
+
+
+def imported_entries(home: Path) -> list[dict[str, Any]]:
+    """Each imported run, as `repro status` gives a run."""
+    return [
+        {
+            "id": f"{name}:{row}",
+            "row": row,
+            "seed": run.seed,
+            "state": "imported",
+            "recipe": name,
+            "dataset": PureWindowsPath(run.settings.get("data") or "").name,
+            "caveat": None,
+            "epochs_done": run.history[-1].epoch,
+            "epochs": int(run.arguments.number("epochs")) or run.history[-1].epoch,
+        }
+        for name, table in readable_tables(home).items()
+        for row, runs in table.rows.items()
+        for run in runs
+    ]
 
 
 def _told_apart(imported: ImportedTable) -> dict[str, list[ImportedRun]]:
@@ -104,7 +130,7 @@ def _measurement(run: ImportedRun, checkpoint: Checkpoint) -> Measurement:
     return Measurement(
         run.name,
         run.seed,
-        epoch.model_dump(include=ACCURACIES),
+        epoch.model_dump(include=_LOGGED),
         run.history.copy,
-        last_figures=last.model_dump(include=ACCURACIES),
+        last_figures=last.model_dump(include=_LOGGED),
     )

@@ -1,38 +1,121 @@
-"""Tables as LaTeX, with booktabs."""
+"""Tables and figures as LaTeX floats, ready to paste into a paper."""
 
+import re
 from itertools import groupby
+from pathlib import Path
 
-from pylatexenc.latexencode import UnicodeToLatexEncoder
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from repro.report.layout import Column, Sheet
+from repro.report.layout import TICK, Column, Sheet
 from repro.report.markdown import Figures
 from repro.report.sections import Section
 
-_PREAMBLE = r"""% Written by `repro report`.
-\documentclass{article}
-\usepackage[T1]{fontenc}
-\usepackage[margin=2cm]{geometry}
-\usepackage{amssymb,booktabs,graphicx,lmodern}
-\setlength{\parindent}{0pt}
-\setlength{\parskip}{6pt}
-% A table that is wider than the text is shrunk to fit.
-\newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
-\begin{document}"""
+_PACKAGES = r"\usepackage{amssymb,booktabs,graphicx}"
+_PREAMBLE = rf"""% Written by `repro report`.
+\documentclass{{article}}
+\usepackage[T1]{{fontenc}}
+\usepackage{{lmodern}}
+\usepackage[margin=2cm]{{geometry}}
+{_PACKAGES}
+\setlength{{\parindent}}{{0pt}}
+\setlength{{\parskip}}{{6pt}}
+\begin{{document}}"""
+_SNIPPET = f"% Written by `repro report`. It needs {_PACKAGES}"
+# A table that is wider than the text is shrunk to fit.
+_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LONG_CELL = 45  # characters, past which a column is set as paragraphs
 
+_SYMBOLS = {
+    TICK: r"\checkmark{}",
+    "±": r"$\pm$",
+    "≥": r"$\geq$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "“": "``",
+    "”": "''",
+    "\N{LEFT SINGLE QUOTATION MARK}": "`",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "`": r"\`{}",
+}
+_RULES = UnicodeToLatexConversionRule(RULE_DICT, {ord(key): tex for key, tex in _SYMBOLS.items()})
 # A character that pdflatex cannot set is written as its code point.
-_ENCODER = UnicodeToLatexEncoder(unknown_char_policy="unihex", unknown_char_warning=False)
+_ENCODER = UnicodeToLatexEncoder(
+    conversion_rules=[_RULES, "defaults"], unknown_char_policy="unihex", unknown_char_warning=False
+)
+_OPENING = r"(?<![^\s(\[])"  # where a quotation can start
 
 
 def escape(text: str) -> str:
-    """Keep a user's text from being read as commands."""
-    encoded = _ENCODER.unicode_to_latex(" ".join(text.split()))
+    """Keep a user's text from being read as commands. Quotes are curled, and `code` is set so."""
+    text = re.sub(f'{_OPENING}"', "“", " ".join(text.split())).replace('"', "”")
+    text = re.sub(f"{_OPENING}'", "\N{LEFT SINGLE QUOTATION MARK}", text)
+    pieces = map(_ENCODER.unicode_to_latex, re.split(r"`([^`]+)`", text))
+    encoded = "".join(
+        rf"\texttt{{{piece}}}" if index % 2 else piece for index, piece in enumerate(pieces)
+    )
+    encoded = re.sub("-(?=-)", "-{}", encoded)  # an option's two hyphens are not a dash
     # At the start of a row, either would be an argument to the line break before it.
     return "{}" + encoded if encoded.startswith(("[", "*")) else encoded
 
 
-def tabular(sheet: Sheet) -> str:
-    """One sheet, for a paper's own `table` environment."""
+def table_snippet(section: Section, label: str) -> str:
+    """A section's main table alone, to paste or to input."""
+    return f"{_SNIPPET}\n{_table(section.paper_sheets[0], label)}\n"
+
+
+def figure_snippet(figures: Figures) -> str:
+    return "\n\n".join([_SNIPPET, *map(_figure, figures, figures.values())]) + "\n"
+
+
+def document(sections: list[Section], figures: list[Figures], labels: list[str]) -> str:
+    """A whole document, which pdflatex compiles as it is."""
+    blocks = [_PREAMBLE]
+    for section, captions, label in zip(sections, figures, labels, strict=True):
+        blocks.append(rf"\section*{{{escape(section.heading)}}}")
+        blocks += [rf"\textbf{{{escape(warning)}}}" for warning in section.warnings]
+        paragraphs = [escape(" ".join(section.method))]
+        paragraphs += [
+            rf"\emph{{{title}:}} {escape(' '.join(items))}" for title, items in section.context
+        ]
+        blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
+        for index, sheet in enumerate(section.paper_sheets):
+            blocks.append(_table(sheet, f"{label}-{index + 1}" if index else label))
+        if section.paper_sheets:
+            blocks += [*map(_figure, captions, captions.values()), r"\clearpage"]
+    return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
+
+
+def _table(sheet: Sheet, label: str) -> str:
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{escape(sheet.caption)}}}",
+        rf"\label{{tab:{label}}}",
+        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+        f"{_FITTED}{{%",
+        _tabular(sheet) + "}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _figure(file: str, caption: str) -> str:
+    """A plot is drawn at the size that it is printed. A photograph fills the line."""
+    size = r"[width=\linewidth,height=0.8\textheight,keepaspectratio]"
+    lines = [
+        r"\begin{figure}[htbp]",
+        r"\centering",
+        rf"\includegraphics{size}{{{file}}}"
+        if file.endswith(".jpg")
+        else rf"{_FITTED}{{\includegraphics{{{file}}}}}",
+        rf"\caption{{{escape(caption)}}}",
+        rf"\label{{fig:{Path(file).stem}}}",
+        r"\end{figure}",
+    ]
+    return "\n".join(lines)
+
+
+def _tabular(sheet: Sheet) -> str:
     columns = sheet.columns
     lines = [rf"\begin{{tabular}}{{{''.join(map(_alignment, columns))}}}", r"\toprule"]
     if any(column.group for column in columns):
@@ -43,34 +126,26 @@ def tabular(sheet: Sheet) -> str:
             rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] if group else []
             start += span
         lines += [_row(headings), " ".join(rules)]
-    lines += [_row([escape(column.title) for column in columns]), r"\midrule"]
-    for row in sheet.rows:
-        cells = zip(map(escape, row), columns, strict=True)
-        lines.append(
-            _row([cell if column.text else cell.replace("-", "$-$") for cell, column in cells])
-        )
+    titles = ["$p$" if column.title == "p" else escape(column.title) for column in columns]
+    lines += [_row(titles), r"\midrule"]
+    lines += [_row([_cell(column, line) for column in columns]) for line in range(len(sheet.rows))]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
-def document(sections: list[Section], figures: list[Figures]) -> str:
-    """A whole document, which pdflatex compiles as it is."""
-    blocks = [_PREAMBLE]
-    for section, captions in zip(sections, figures, strict=True):
-        blocks.append(rf"\section*{{{escape(section.heading)}}}")
-        blocks += [rf"\textbf{{{escape(warning)}}}" for warning in section.warnings]
-        blocks += [f"\\fitted{{%\n{tabular(sheet)}}}" for sheet in section.sheets]
-        paragraphs = [escape(" ".join(section.method))]
-        paragraphs += [
-            rf"\emph{{{title}:}} {escape(' '.join(items))}" for title, items in section.context
-        ]
-        blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
-        blocks += [rf"\includegraphics[width=0.8\linewidth]{{{file}}}" for file in captions]
-    return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
+def _cell(column: Column, line: int) -> str:
+    cell = escape(column.cells[line])
+    if column.text:
+        return cell
+    cell = cell.replace("-", "$-$").replace("+", "$+$")
+    if line in column.best:  # the mean, and not its spread
+        mean, *spread = cell.split(" ")
+        return " ".join([rf"\textbf{{{mean}}}", *spread])
+    return cell
 
 
 def _alignment(column: Column) -> str:
     if not column.text:
-        return "r"
+        return "c"
     return "p{7cm}" if max(map(len, column.cells)) > _LONG_CELL else "l"
 
 

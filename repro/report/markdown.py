@@ -34,7 +34,8 @@ def page(sections: list[Section], figures: list[Figures]) -> str:
         blocks += [f"**{escape(warning)}**" for warning in section.warnings]
         blocks += map(grid, section.sheets)
         blocks.append(bullets(section.method))
-        blocks += [f"![{escape(caption)}]({file})" for file, caption in captions.items()]
+        for file, caption in captions.items():
+            blocks += [f"![{escape(caption.partition('. ')[0])}]({file})", f"*{escape(caption)}*"]
         blocks += [f"{title}:\n\n{bullets(items)}" for title, items in section.context]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

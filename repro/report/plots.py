@@ -1,4 +1,4 @@
-"""A table's plots. Names go on an axis or in a legend, so that no label can cover another."""
+"""A table's plots, with their captions. Names go on an axis or in a legend, and cover nothing."""
 
 import math
 from collections.abc import Callable
@@ -8,146 +8,141 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from repro.arrays import Array
-from repro.drawing.plots import COLOURS, legend, plot, series_style
+from repro.drawing.plots import COLOURS, HEIGHT, legend, panels, plot, series_style
+from repro.recipes.metrics import metric_of
+from repro.report import captions, curves, error_plots
+from repro.report.curves import UNJOINED, series
+from repro.report.gain_columns import NOT_AT_LAST
+from repro.report.gains import Gains
 from repro.report.markdown import Figures
 from repro.report.sweeps import Sweep, sweeps
-from repro.report.table import Table, TableRow
+from repro.report.table import Table
 from repro.report.verdicts import Analysis
-from repro.scoring.protocols import DEFAULT_PROTOCOL
 
-_INCHES_PER_NAME = 0.22
+_INCHES_PER_NAME = 0.18
 _LOG_SCALE_FROM = 20  # the largest swept value over the smallest
 _MAX_TICKS = 8
-_UNJOINED: dict[str, Any] = {"linestyle": "none"}
-_SPARSE: dict[str, Any] = {"markevery": 0.2, "markersize": 4, "linewidth": 1.2}
 
 
 def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     """Draw what the table has figures for, to files named `stem`-*."""
-    table, figures = analysis.table, {}
-    setting = "imported" if table.imported else "; ".join(table.departures[:2])
-    if table.stale:
-        setting = "; ".join(filter(None, ("stale data", setting)))
-    subject = f"{table.title} ({setting})" if setting else table.title
+    table, gains, figures = analysis.table, analysis.shown, {}
+    title = metric_of(gains.metric).title
 
-    def add(name: str, caption: str, draw: Callable[[Axes], None], names: float = 0) -> None:
+    def path_and_caption(name: str, says: str) -> tuple[Path, str]:
         path = stem.with_name(f"{stem.name}-{name}{suffix}")
-        with plot(path, f"{caption}\n{subject}", _height(names or len(table.measured))) as axes:
-            draw(axes)
-        figures[path.name] = caption
+        figures[path.name] = " ".join([says, *captions.setting(table)])
+        return path, figures[path.name]
 
-    if any(map(analysis.gain, analysis.others)):
-        add("gains", f"AP50 gain over {table.baseline.label}", partial(_gains, analysis))
-    if len(table.measured) > 1 and not table.imported:
-        add("cost", "Accuracy against cost", partial(_cost, table))
-    if len(classes := _class_names(table)) > 1:
-        add("classes", "AP50 by class", partial(_classes, table), 1.5 * len(classes))
+    def add(name: str, says: str, draw: Callable[[Axes], None], height: float = HEIGHT) -> None:
+        with plot(*path_and_caption(name, says), height) as axes:
+            draw(axes)
+
+    if measured := gains.measured():
+        says = " ".join([f"{title} gain over {gains.against}.", *captions.gain_marks(gains, "")])
+        add("gains", says, partial(_gains, gains), _height(len(measured), least=1.1))
+    for cost in _costs(table):
+        says = f"{title} against {metric_of(cost).title}. Bars are the standard deviation."
+        add("cost" if cost.startswith("gflops") else cost, says, partial(_cost, table, cost))
+    if len(table.classes) > 1:
+        height = _height(len(table.classes) * max(len(table.measured) / 5, 1))
+        add("classes", "AP50 by class.", partial(_classes, table), height)
     for number, sweep in enumerate(sweeps(table), 1):
         name = "sweep" if number == 1 else f"sweep-{number}"
-        add(name, f"AP50 against {sweep.key}", partial(_sweep, table, sweep), len(sweep.series))
+        add(name, f"{title} against {sweep.key}.", partial(_sweep, table, sweep))
     if any(run.history() for run in table.runs):
-        add("learning", "Learning, with the range over seeds", partial(_learning, table))
-    if any(run.result for run in table.runs):
-        add("precision", "Precision and recall at IoU 0.5", partial(_precision, table))
+        add("learning", curves.learning_caption(table), partial(curves.learning, table))
+    if terms := curves.loss_terms(table):
+        with panels(
+            *path_and_caption("losses", curves.LOSSES), len(terms), 0.4 + len(terms)
+        ) as axes:
+            curves.losses(table, dict(zip(terms, axes, strict=True)))
+    if any(row.evaluations for row in table.rows):
+        add("precision", curves.precision_caption(table.protocol), partial(curves.precision, table))
+    if table.with_errors and any(row.errors for row in table.rows):
+        add("errors", error_plots.ERRORS, partial(error_plots.errors, table))
+        for number, row in enumerate(table.rows, 1):
+            if row.errors:
+                says = error_plots.confusion_caption(row.label)
+                add(f"confusion-{number}", says, partial(error_plots.confusion, row.errors))
     return figures
 
 
-def _height(names: float) -> float:
-    return max(3.4, 1.2 + _INCHES_PER_NAME * names)
+def _height(names: float, least: float = HEIGHT) -> float:
+    return max(least, 0.5 + _INCHES_PER_NAME * names)
 
 
-def draw_precision_curves(curves: dict[str, Array], subject: str, path: Path) -> None:
-    """Of one set of detections, by class."""
-    with plot(path, f"Precision and recall at IoU 0.5\n{subject}", _height(len(curves))) as axes:
-        _draw_curves(
-            axes,
-            {name: (curves[name], series_style(index)) for index, name in enumerate(curves)},
-            "Precision",
-        )
-
-
-def _series(table: Table) -> list[tuple[TableRow, dict[str, Any]]]:
-    """A row looks the same in every plot."""
-    return [(row, series_style(index)) for index, row in enumerate(table.rows) if row.runs]
-
-
-def _gains(analysis: Analysis, axes: Axes) -> None:
-    gains = [(row, gain) for row in analysis.others if (gain := analysis.gain(row))]
+def _gains(gains: Gains, axes: Axes) -> None:
     entries: dict[str, object] = {}
+    names = []
     axes.axvline(0, color="black", linewidth=0.8)
-    for index, (row, gain) in enumerate(gains):
-        label = "measured, with\n95% interval" if gain.interval else "measured,\none seed"
-        colour = COLOURS[1] if gain.interval else COLOURS[6]
-        entries[label] = axes.errorbar(
-            gain.estimate, index, xerr=gain.margin, fmt="o", color=colour, capsize=3
-        )
-        if (claimed := analysis.claimed_gain(row)) is not None:
+    for index, ((row, reference), gain) in enumerate(gains.measured()):
+        flaw = gains.flaw(row, reference)
+        label = "measured, with 95% interval" if gain.interval else "measured, one seed"
+        style: dict[str, Any] = {"fmt": "o", "color": COLOURS[1] if gain.interval else COLOURS[6]}
+        if flaw:
+            label, style = "not comparable", {"fmt": "x", "color": COLOURS[7]}
+        entries[label] = axes.errorbar(gain.estimate, index, xerr=gain.margin, capsize=2, **style)
+        if not gains.table.smoke and (claimed := gains.claimed_gain(row)) is not None:
             (entries["claimed"],) = axes.plot(
-                claimed, index, "D", color=COLOURS[2], fillstyle="none", markersize=8
+                claimed, index, "D", color=COLOURS[2], fillstyle="none", markersize=6
             )
-    axes.set_yticks(range(len(gains)), [row.label for row, _ in gains])
-    axes.set(xlabel="Points of AP50", ylim=(len(gains) - 0.5, -0.5))
+        mark = NOT_AT_LAST if gains.fails_at_last_epoch(row, reference) else ""
+        names.append(f"{row.name} ({flaw})" if flaw else row.label + mark)
+    axes.set_yticks(range(len(names)), names)
+    title = metric_of(gains.metric).title
+    axes.set(xlabel=f"{title} gain (points)", ylim=(len(names) - 0.5, -0.5))
     legend(axes, entries)
 
 
-def _cost(table: Table, axes: Axes) -> None:
-    entries = {}
-    for row, style in _series(table):
-        x, y = row.mean("gflops") or np.nan, row.mean("ap50") or 0
-        entries[row.label] = axes.errorbar(x, y, row.spread("ap50"), capsize=2, **style | _UNJOINED)
-    axes.set(xlabel="GFLOPs", ylabel="AP50 (mean and standard deviation)")
+def _costs(table: Table) -> list[str]:
+    """What accuracy is plotted against: GFLOPs, and latency if it was timed."""
+    gflops = "gflops_fused" if "gflops_fused" in table.columns else "gflops"
+    return [
+        cost
+        for cost in (gflops, "latency")
+        if sum(bool(row.mean(cost) and row.by_seed(table.view.metric)) for row in table.rows) > 1
+    ]
+
+
+def _cost(table: Table, cost: str, axes: Axes) -> None:
+    metric, entries = table.view.metric, {}
+    for row, label, style in series(table):
+        if (x := row.mean(cost)) and (y := row.mean(metric)) is not None:
+            entries[label] = axes.errorbar(x, y, row.spread(metric), capsize=2, **style | UNJOINED)
+    axes.set(xlabel=metric_of(cost).title, ylabel=f"{metric_of(metric).title} (%)")
     legend(axes, entries)
-
-
-def _class_names(table: Table) -> list[str]:
-    return list(dict.fromkeys(name for run in table.runs for name in run.class_ap50))
 
 
 def _classes(table: Table, axes: Axes) -> None:
-    names, series, entries = _class_names(table), _series(table), {}
-    for index, (row, style) in enumerate(series):
-        heights = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(series) - 0.5)
-        means = [np.mean(row.of_class(name) or np.nan) for name in names]
-        (entries[row.label],) = axes.plot(means, heights, markersize=5, **style | _UNJOINED)
+    names, entries = table.classes, {}
+    scored = [one for one in series(table) if one.row.evaluations]
+    for index, (row, label, style) in enumerate(scored):
+        heights = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(scored) - 0.5)
+        means = np.array([row.mean(f"ap50:{name}") for name in names], float)
+        (entries[label],) = axes.plot(means, heights, **style | UNJOINED)
     axes.set_yticks(range(len(names)), names)
     axes.grid(False, axis="y")
     for band in range(0, len(names), 2):
         axes.axhspan(band - 0.5, band + 0.5, color="#f2f2f2", linewidth=0, zorder=0)
-    axes.set(xlabel="AP50", ylim=(len(names) - 0.5, -0.5))
-    legend(axes, entries)
-
-
-def _learning(table: Table, axes: Axes) -> None:
-    entries = {}
-    for row, style in _series(table):
-        if not (longest := max(len(run.history()) for run in row.runs)):
-            continue
-        ap50 = np.full((len(row.runs), longest), np.nan)  # seeds can stop at different epochs
-        for by_epoch, run in zip(ap50, row.runs, strict=True):
-            by_epoch[: len(run.history())] = [epoch.ap50 for epoch in run.history()]
-        epochs = np.arange(1, longest + 1)
-        band = np.nanmin(ap50, axis=0), np.nanmax(ap50, axis=0)
-        axes.fill_between(epochs, *band, color=style["color"], alpha=0.12, linewidth=0)
-        (entries[row.label],) = axes.plot(epochs, np.nanmean(ap50, axis=0), **style | _SPARSE)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Epoch", ylabel=f"AP50 ({'as logged' if table.imported else DEFAULT_PROTOCOL})")
+    axes.set(xlabel="AP50 (%)", ylim=(len(names) - 0.5, -0.5))
     legend(axes, entries)
 
 
 def _sweep(table: Table, sweep: Sweep, axes: Axes) -> None:
-    key, entries = sweep.key, {}
+    key, metric, entries = sweep.key, table.view.metric, {}
     for index, rows in enumerate(sweep.series):
-        style, means = series_style(index + 1), [row.mean("ap50") or 0 for row in rows]
+        style, means = series_style(index + 1), [row.mean(metric) or 0 for row in rows]
         label = f"{rows[0].name} to {rows[-1].name}" if sweep.series[1:] else "mean"
         (entries[label],) = axes.plot([row.design[key] for row in rows], means, **style)
-        points = [(row.design[key], run.figures["ap50"]) for row in rows for run in row.runs]
+        points = [
+            (row.design[key], value) for row in rows for value in row.by_seed(metric).values()
+        ]
         (dots,) = axes.plot(*zip(*points, strict=True), ".", color=style["color"], alpha=0.5)
     entries["each seed"] = dots
     swept, baseline = [row for rows in sweep.series for row in rows], table.baseline
-    if (level := baseline.mean("ap50")) is not None and baseline not in swept:
+    if (level := baseline.mean(metric)) is not None and baseline not in swept:
         entries[baseline.label] = axes.axhline(level, color="black", linewidth=0.8, linestyle="--")
     values = sorted({row.design[key] for row in swept})
     if 0 < min(values) <= max(values) / _LOG_SCALE_FROM:
@@ -155,23 +150,5 @@ def _sweep(table: Table, sweep: Sweep, axes: Axes) -> None:
         ticks = values[:: math.ceil(len(values) / _MAX_TICKS)]
         axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
         axes.minorticks_off()
-    axes.set(xlabel=key, ylabel="AP50")
-    legend(axes, entries)
-
-
-def _precision(table: Table, axes: Axes) -> None:
-    curves = {}
-    for row, style in _series(table):
-        seeds = [
-            run.result.curves[table.checkpoint][table.protocol] for run in row.runs if run.result
-        ]
-        curves[row.label] = np.mean(seeds, axis=0), style
-    _draw_curves(axes, curves, f"Precision ({table.protocol})")
-
-
-def _draw_curves(axes: Axes, curves: dict[str, tuple[Array, dict[str, Any]]], label: str) -> None:
-    entries = {}
-    for name, (curve, style) in curves.items():
-        (entries[name],) = axes.plot(np.linspace(0, 100, len(curve)), curve, **style | _SPARSE)
-    axes.set(xlabel="Recall", ylabel=label, xlim=(0, 100), ylim=(0, 102))
+    axes.set(xlabel=key, ylabel=f"{metric_of(metric).title} (%)")
     legend(axes, entries)

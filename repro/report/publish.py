@@ -5,15 +5,19 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from repro.files import write_text
 from repro.outputs import all_or_none, has_seal, write_output
 from repro.report import markdown, records
 from repro.report.markdown import Figures
-from repro.report.sections import sections
+from repro.report.sections import Section, sections
 from repro.report.verdicts import Analysis
+
+if TYPE_CHECKING:
+    from repro.report.scenes import Scenes
 
 Format = Literal["markdown", "latex", "csv", "json"]
 
@@ -34,19 +38,23 @@ def render(analyses: list[Analysis], form: Format, figures: list[Figures] | None
     if form == "latex":
         from repro.report import latex
 
-        return latex.document(parts, figures)
+        return latex.document(parts, figures, _stems(part.name for part in parts))
     if form == "markdown":
         return markdown.page(parts, figures)
     return records.as_csv(analyses) if form == "csv" else records.as_json(analyses)
 
 
-def publish(analyses: list[Analysis], form: Format, out: Path, scenes_from: Path | None) -> Path:
-    """Write a report, and return its main file. `scenes_from` is a workspace with the images."""
+def publish(
+    analyses: list[Analysis], form: Format, out: Path, scenes: "Scenes | None" = None
+) -> Path:
+    """Write a report, and return its main file."""
     page = out / _FILES[form]
     if form in _PLOTS:
         with all_or_none(out, ours=_unsealed_reports(out)) as draft:
-            figures = _draw(analyses, draft, _PLOTS[form], scenes_from)
+            figures = _draw(sections(analyses), draft, _PLOTS[form], scenes)
             write_output(draft / page.name, render(analyses, form, figures).encode())
+            if form == "latex":
+                _write_snippets(sections(analyses), figures, draft)
     else:
         with all_or_none(out, ours=[page.name] if _holds_records(page, analyses) else []) as draft:
             write_text(draft / page.name, render(analyses, form))
@@ -54,27 +62,43 @@ def publish(analyses: list[Analysis], form: Format, out: Path, scenes_from: Path
 
 
 def _draw(
-    analyses: list[Analysis], folder: Path, suffix: str, scenes_from: Path | None
+    parts: list[Section], folder: Path, suffix: str, scenes: "Scenes | None"
 ) -> list[Figures]:
     from repro.report.plots import draw_plots
 
-    seen: Counter[str] = Counter()
+    stems = iter(_stems(analysis.table.title for part in parts for analysis in part.analyses))
 
     def draw(analysis: Analysis) -> Figures:
-        name = re.sub(r"[^A-Za-z0-9]+", "-", analysis.table.title).strip("-") or "table"
-        seen[name.lower()] += 1
-        stem = folder / (name if seen[name.lower()] == 1 else f"{name}--{seen[name.lower()]}")
-        figures = draw_plots(analysis, stem, suffix)
-        if scenes_from:
-            from repro.report.scenes import draw_scenes
-
-            figures |= draw_scenes(scenes_from, analysis.table, stem)
-        return figures
+        stem = folder / next(stems)
+        plots = draw_plots(analysis, stem, suffix)
+        return plots | scenes.draw(analysis.table, stem) if scenes else plots
 
     return [
-        {file: caption for analysis in section.analyses for file, caption in draw(analysis).items()}
-        for section in sections(analyses)
+        {file: caption for analysis in part.analyses for file, caption in draw(analysis).items()}
+        for part in parts
     ]
+
+
+def _write_snippets(parts: list[Section], figures: list[Figures], folder: Path) -> None:
+    from repro.report import latex
+
+    stems = _stems(part.name for part in parts)
+    for part, captions, stem in zip(parts, figures, stems, strict=True):
+        if part.paper_sheets:
+            write_output(folder / f"{stem}-table.tex", latex.table_snippet(part, stem).encode())
+        if captions:
+            write_output(folder / f"{stem}-figures.tex", latex.figure_snippet(captions).encode())
+
+
+def _stems(titles: Iterable[str]) -> list[str]:
+    """For files and labels: plain, and distinct even where case is ignored."""
+    seen: Counter[str] = Counter()
+    stems = []
+    for title in titles:
+        name = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-") or "table"
+        seen[name.lower()] += 1
+        stems.append(name if seen[name.lower()] == 1 else f"{name}--{seen[name.lower()]}")
+    return stems
 
 
 def _unsealed_reports(out: Path) -> list[str]:

@@ -3,14 +3,23 @@
 import csv
 import io
 import json
+from statistics import fmean
 from typing import Any
 
 from repro.data.staleness import stale_caveat
-from repro.recipes.recipe import METRIC_TITLES
+from repro.recipes.metrics import METRICS
+from repro.recipes.recipe import Claimed
 from repro.report.confounds import confounds
+from repro.report.gains import Gains
 from repro.report.statistics import Difference
-from repro.report.table import TableRow
+from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis
+from repro.scoring.errors import ERROR_TYPES
+
+_FIRST_METRICS = ("ap50", "ap", "precision", "recall", "gflops")
+_LATER_CLAIMS = [
+    key for key in METRICS if key in Claimed.model_fields and key not in _FIRST_METRICS
+]
 
 
 def records(analyses: list[Analysis]) -> list[dict[str, Any]]:
@@ -36,43 +45,43 @@ def as_csv(analyses: list[Analysis]) -> str:
 
 
 def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
-    table, data = analysis.table, analysis.table.data
-    gain = None if row is table.baseline else analysis.gain(row)
+    table, data, gains = analysis.table, analysis.table.data, analysis.shown
+    reference = table.reference(row, gains.view)
     findings = [finding for finding in analysis.findings if row.name in finding.rows]
-    by_class = {name: row.of_class(name) for run in row.runs for name in run.class_ap50}
     caveats = [table.stale and stale_caveat(table.stale), table.protocol_caveat, *row.flaws]
     if data:
         caveats += [data.caveat, data.leaks]
+    caveats += [caveat for evaluated in row.evaluations for caveat in evaluated.caveats]
     if row.outdated:
         caveats.append(f"outdated: trained with {row.outdated}")
+    has_data = data or table.shared_conditions or row.evaluations
     return {
         "recipe": table.name,
         "row": row.name,
         "seeds": len(row.runs),
-        **{metric: row.mean(metric) for metric in METRIC_TITLES},
-        "params": row.runs[0].figures.get("params") if row.runs else None,
+        **{key: row.mean(key) for key in (*_FIRST_METRICS, "params")},
         "ap50_sd": row.spread("ap50"),
         "ap_sd": row.spread("ap"),
-        **{f"claimed_{metric}": getattr(row.claimed, metric) for metric in METRIC_TITLES},
+        **{f"claimed_{key}": getattr(row.claimed, key) for key in _FIRST_METRICS},
         "baseline": table.baseline.name,
-        **_gain(gain),
+        **_gain(gains.gain(row, against=reference) if reference else None),
         "verdict": findings[0].verdict if findings else None,
-        "dataset": table.dataset if data or table.shared_conditions else None,
-        "split": data and data.val,
-        "caveat": "; ".join(filter(None, caveats)) or None,
+        "dataset": table.dataset if has_data else None,
+        "split": row.split or row.evaluation.split or (data and data.val),
+        "caveat": "; ".join(dict.fromkeys(filter(None, caveats))) or None,
         "outdated": row.outdated,
         "protocol": table.protocol,
         "checkpoint": table.checkpoint,
         "smoke": table.smoke,
         "imported": table.imported,
         "stale": table.stale,
-        "result": None if row is table.baseline else analysis.result(row),
+        "result": reference and gains.result(row, reference),
         "model": row.model,
         "departures": table.departures,
-        "confounds": confounds(table, row),
+        "confounds": confounds(table, row, reference) if reference else [],
         "runs": [run.id for run in row.runs],
         "earlier_runs": [run for version in row.earlier for run in version.ids],
-        "class_ap50": {name: sum(ap50s) / len(ap50s) for name, ap50s in by_class.items()},
+        "class_ap50": _by_class(table, row, "ap50"),
         "claimed_class_ap50": row.claimed.class_ap50,
         "claims": [
             {"claim": finding.claim, "verdict": finding.verdict, "reason": finding.reason}
@@ -80,20 +89,52 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
         ],
         "gflops_missed": row.mean("gflops_missed"),
         "gflops_is_floor": row.gflops_is_floor,
-        "equal_cost": _equal_cost(analysis, row),
+        "equal_cost": _equal_cost(gains, row),
+        **{key: row.mean(key) for key in METRICS if key not in (*_FIRST_METRICS, "params")},
+        **{f"claimed_{key}": getattr(row.claimed, key) for key in _LATER_CLAIMS},
+        "class_ap": _by_class(table, row, "ap"),
+        "gain_metric": gains.metric,
+        "against": reference and reference.name,
+        "origin": row.origin,
+        "evaluation": row.evaluation.inference.model_dump(exclude_defaults=True),
+        "not_evaluated": [lack.cause for lack in row.lacks],
+        "errors": _errors(row) if table.with_errors else {},
+        "timing": _timing(table, row),
+    }
+
+
+def _by_class(table: Table, row: TableRow, metric: str) -> dict[str, float]:
+    means = {name: row.mean(f"{metric}:{name}") for name in table.classes}
+    return {name: mean for name, mean in means.items() if mean is not None}
+
+
+def _errors(row: TableRow) -> dict[str, float]:
+    kinds = ERROR_TYPES if row.errors else {}
+    return {kind: fmean(errors.gains[kind] for errors in row.errors) for kind in kinds}
+
+
+def _timing(table: Table, row: TableRow) -> dict[str, Any]:
+    if not (table.latencies and row.latency):
+        return {}
+    return {
+        "hardware": table.latencies.hardware,
+        **table.latencies.stopwatch.model_dump(),
+        "spread": row.latency.network.spread,
+        "spread_nms": row.latency.with_nms.spread,
     }
 
 
 def _gain(gain: Difference | None) -> dict[str, float | None]:
     low, high = gain.interval if gain and gain.interval else (None, None)
-    return {"gain": gain.estimate if gain else None, "gain_low": low, "gain_high": high}
+    estimate, p_value = (gain.estimate, gain.p_value) if gain else (None, None)
+    return {"gain": estimate, "gain_low": low, "gain_high": high, "p_value": p_value}
 
 
-def _equal_cost(analysis: Analysis, control: TableRow) -> dict[str, Any]:
+def _equal_cost(gains: Gains, control: TableRow) -> dict[str, Any]:
     """For a row with `match_gflops`: how the row that it names does against it."""
-    for row, matched in analysis.table.equal_costs:
+    for row, matched in gains.table.equal_costs:
         if matched is control:
-            gain, result = analysis.gain(row, against=control), analysis.result(row, control)
+            gain, result = gains.gain(row, against=control), gains.result(row, control)
             imgsz = control.design.get("imgsz")
             return {"row": row.name, "imgsz": imgsz, **_gain(gain), "result": result}
     return {}

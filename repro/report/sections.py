@@ -1,12 +1,15 @@
 """What goes under one heading of a report: a table, or one recipe's on each of its datasets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 
-from repro.report import notes
+from repro.report import captions, notes
+from repro.report.details import details
 from repro.report.layout import Sheet
-from repro.report.sheets import sheets, sheets_by_dataset
+from repro.report.method import method
+from repro.report.overview import overview
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 
@@ -25,13 +28,50 @@ class Section:
 
     @property
     def sheets(self) -> list[Sheet]:
-        if self._first.shared_conditions:
-            return sheets_by_dataset(self.analyses)
-        return sheets(self.analyses[0])
+        return [overview(self.analyses), *self._details(for_paper=False)]
+
+    @cached_property
+    def paper_sheets(self) -> list[Sheet]:
+        """With captions. There are none if no row has figures."""
+        if not any(analysis.table.measured for analysis in self.analyses):
+            return []
+        main, title = overview(self.analyses, for_paper=True), self._first.recipe.title
+        sentences = [
+            captions.as_sentence(title or self.name),
+            *self._merged(captions.table_caption),
+        ]
+        if any(column.best for column in main.columns):
+            sentences.append("The best of each column is in bold.")
+        setting = self._merged(lambda analysis: captions.setting(analysis.table))
+        return [
+            replace(main, caption=" ".join(sentences)),
+            *(
+                replace(sheet, caption=" ".join([f"{sheet.caption}.", *setting]))
+                for sheet in self._details(for_paper=True)
+            ),
+        ]
+
+    def _details(self, for_paper: bool) -> list[Sheet]:
+        sheets = []
+        for analysis in self.analyses:
+            for sheet in details(analysis, for_paper):
+                first, *others = sheet.columns
+                if analysis.table.shared_conditions:
+                    first = first._replace(group=f"{analysis.table.dataset}:")
+                sheets.append(replace(sheet, columns=[first, *others]))
+        return sheets
+
+    @property
+    def has_work(self) -> bool:
+        return any(analysis.table.has_work for analysis in self.analyses)
+
+    @property
+    def name(self) -> str:
+        return self._first.short_name
 
     @property
     def method(self) -> list[str]:
-        return self._merged(notes.method)
+        return self._merged(method)
 
     @property
     def context(self) -> list[tuple[str, list[str]]]:

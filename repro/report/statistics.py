@@ -6,9 +6,9 @@ the noise of the noisiest row in it, drawn a little towards that of the whole ta
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, variance
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Difference:
     seeds: int  # that the rows have in common
     margin: float | None = None  # half of the interval; one seed gives none
     standard_error: float | None = None
+    p_value: float | None = None  # adjusted as the interval is, so under 0.05 if that leaves out 0
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -44,7 +45,7 @@ class Fit:
     """One metric of a table. Its intervals hold together, for so many `comparisons`."""
 
     def __init__(self, figures: dict[Hashable, dict[int, float]], comparisons: int) -> None:
-        self.figures, self.comparisons = figures, max(comparisons, 1)
+        self.figures, self.comparisons = figures, comparisons
         seeds = {seed for by_seed in figures.values() for seed in by_seed}
         # Least squares for figure = row + seed + noise. Centring each row's figures and its one-hot
         # seeds takes the rows' levels out, and leaves only the seeds' levels to be fitted.
@@ -84,10 +85,10 @@ class Fit:
         if len(shared) < 2 or not self._pooled_degrees:
             return Difference(first - second, len(shared))
         noisiest = max(self._variances[row] for row in rows + against)
-        variance = POOLED_WEIGHT * self._pooled_variance + (1 - POOLED_WEIGHT) * noisiest
-        error = math.sqrt(variance * (1 / len(rows) + 1 / len(against)) / len(shared))
-        critical = _t_quantile(_degrees_of_freedom(len(shared), self._pooled_degrees), self._level)
-        return Difference(first - second, len(shared), critical * error, error)
+        noise = POOLED_WEIGHT * self._pooled_variance + (1 - POOLED_WEIGHT) * noisiest
+        error = math.sqrt(noise * (1 / len(rows) + 1 / len(against)) / len(shared))
+        degrees = _degrees_of_freedom(len(shared), self._pooled_degrees)
+        return _t_test(first - second, len(shared), error, degrees, self.comparisons)
 
     def seeds_for(self, difference: Difference, size: float, power: float = 0.5) -> int | None:
         """The seeds with which a true difference of this size would show, with this probability.
@@ -98,15 +99,43 @@ class Fit:
         one_seed = difference.standard_error * math.sqrt(difference.seeds)
         for seeds in range(difference.seeds + 1, MAX_SEEDS + 1):
             degrees = _degrees_of_freedom(seeds, max(len(self.figures) - 1, 1) * (seeds - 1))
-            errors = _t_quantile(degrees, self._level) + _t_quantile(degrees, power)
+            errors = _critical_t(degrees, self.comparisons) + _t_quantile(degrees, power)
             if errors * one_seed / math.sqrt(seeds) <= size:
                 return seeds
         return None
 
-    @property
-    def _level(self) -> float:
-        """Two-sided, with Šidák's correction, which holds however the comparisons are related."""
-        return float(1 + CONFIDENCE ** (1 / self.comparisons)) / 2
+
+def unpaired_difference(
+    rows: Sequence[Sequence[float]], against: Sequence[Sequence[float]], comparisons: int
+) -> Difference:
+    """Welch's test, for rows whose seeds have nothing in common. Each row is its seeds' figures."""
+    estimate = fmean(map(fmean, rows)) - fmean(map(fmean, against))
+    seeds = min(map(len, (*rows, *against)))
+    if seeds < 2:
+        return Difference(estimate, seeds)
+    shares = [  # of the estimate's variance, with their degrees of freedom
+        (variance(row) / len(row) / len(side) ** 2, len(row) - 1)
+        for side in (rows, against)
+        for row in side
+    ]
+    total = sum(share for share, _ in shares)
+    degrees = total**2 / sum(share**2 / n for share, n in shares) if total else seeds - 1
+    return _t_test(estimate, seeds, math.sqrt(total), degrees, comparisons)
+
+
+def _t_test(
+    estimate: float, seeds: int, error: float, degrees: float, comparisons: int
+) -> Difference:
+    from scipy.special import stdtr
+
+    alone = 2 * float(stdtr(degrees, -abs(estimate) / error)) if error else float(not estimate)
+    adjusted = 1 - (1 - alone) ** comparisons
+    return Difference(estimate, seeds, _critical_t(degrees, comparisons) * error, error, adjusted)
+
+
+def _critical_t(degrees: float, comparisons: int) -> float:
+    """Two-sided, with Šidák's correction, which holds however the comparisons are related."""
+    return _t_quantile(degrees, (1 + CONFIDENCE ** (1 / comparisons)) / 2)
 
 
 def _degrees_of_freedom(seeds: int, pooled_degrees: int) -> int:
@@ -114,7 +143,7 @@ def _degrees_of_freedom(seeds: int, pooled_degrees: int) -> int:
     return min(4 * seeds - 5, pooled_degrees)
 
 
-def _t_quantile(degrees_of_freedom: int, probability: float) -> float:
+def _t_quantile(degrees_of_freedom: float, probability: float) -> float:
     from scipy.special import stdtrit  # slow to import, and not needed for one seed
 
     return float(stdtrit(degrees_of_freedom, probability))

@@ -16,7 +16,7 @@ def sweeps(table: Table) -> list[Sweep]:
     """A number counts as swept from three values, or from two in a grid."""
     if table.imported:
         return []
-    rows = [row for row in table.measured if not row.outdated]
+    rows = [row for row in table.measured if row.by_seed(table.view.metric) and not row.outdated]
     in_grid = {
         spelt
         for section, key in map(spelt_out, table.recipe.grid)

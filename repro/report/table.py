@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from repro.data.dataset import DataUsed
 from repro.data.staleness import stale_caveat
-from repro.recipes.recipe import Claimed, Conditions, Recipe
+from repro.recipes.evaluation import Evaluation
+from repro.recipes.metrics import EACH_CLASS, METRICS, View, metric_of
+from repro.recipes.recipe import Claimed, Conditions, Origin, Recipe
 from repro.report.floors import is_floor
+from repro.results.evaluations import Evaluated
 from repro.results.history import Epoch
+from repro.results.latencies import Latencies, Latency
+from repro.results.logged_arguments import Arguments
 from repro.results.records import Checkpoint, Result
-
-ACCURACIES = {"ap50", "ap", "precision", "recall"}
+from repro.results.run_folder import RunFolder
+from repro.scoring.errors import Errors
 
 
 def shown_checkpoint(asked_for: Checkpoint | None, chosen_on_test: bool) -> Checkpoint:
@@ -23,15 +29,16 @@ def shown_checkpoint(asked_for: Checkpoint | None, chosen_on_test: bool) -> Chec
 
 @dataclass(frozen=True)
 class Measurement:
-    """One finished run."""
+    """One seed of a row: a finished run, a checkpoint, a file of predictions or a log."""
 
     id: str
     seed: int
-    figures: dict[str, float]  # ap50 and ap and, where known, precision, recall, params and gflops
-    history: Callable[[], Sequence[Epoch]]  # read only for plots
-    class_ap50: dict[str, float] = field(default_factory=dict)
-    result: Result | None = None  # an imported run has none
-    last_figures: dict[str, float] = field(default_factory=dict)  # accuracies at the last epoch
+    figures: dict[str, float]  # accuracies, by the keys of their columns
+    history: Callable[[], Sequence[Epoch]] = list  # read only for plots
+    result: Result | None = None  # of a run that was trained here
+    evaluated: Evaluated | None = None  # a log has none
+    # The same at the last epoch, if the best was chosen on the split that is shown.
+    last_figures: dict[str, float] = field(default_factory=dict)
 
 
 class Earlier(NamedTuple):
@@ -39,6 +46,13 @@ class Earlier(NamedTuple):
 
     cause: str  # what they were trained with, such as "an earlier source of blocks.py:Gate"
     ids: list[str]
+
+
+class Lack(NamedTuple):
+    """Why some of a row's figures are not there."""
+
+    cause: str
+    is_fault: bool  # and not something that cannot apply to the row
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,15 @@ class TableRow:
     outdated: str | None = None  # what `runs` were trained with, if today's would not be
     earlier: list[Earlier] = field(default_factory=list)  # not among `runs`
     flaws: list[str] = field(default_factory=list)  # of imported logs, such as being unfinished
-    model: str | None = None  # the file that an imported row was trained from
+    model: str | None = None  # the file that a log's run was trained from
+    origin: Origin = "trained"
+    folders: list[RunFolder] = field(default_factory=list)  # its finished runs, evaluated or not
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    arguments: Arguments | None = None  # of its logs
+    costs: dict[str, float] = field(default_factory=dict)  # and speeds, by their columns' keys
+    cost_imgsz: int | None = None
+    latency: Latency | None = None
+    lacks: list[Lack] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -67,14 +89,26 @@ class TableRow:
         return {run.seed: run.figures[metric] for run in self.runs if metric in run.figures}
 
     def mean(self, metric: str) -> float | None:
-        return fmean(values.values()) if (values := self.by_seed(metric)) else None
+        return (
+            fmean(values.values()) if (values := self.by_seed(metric)) else self.costs.get(metric)
+        )
 
     def spread(self, metric: str) -> float | None:
         """The standard deviation over seeds."""
         return stdev(values.values()) if len(values := self.by_seed(metric)) > 1 else None
 
-    def of_class(self, name: str) -> list[float]:
-        return [run.class_ap50[name] for run in self.runs if name in run.class_ap50]
+    @property
+    def evaluations(self) -> list[Evaluated]:
+        return [run.evaluated for run in self.runs if run.evaluated]
+
+    @property
+    def split(self) -> str | None:
+        """The one that it was scored on here."""
+        return next((evaluated.split for evaluated in self.evaluations), None)
+
+    @property
+    def errors(self) -> list[Errors]:
+        return [evaluated.errors for evaluated in self.evaluations if evaluated.errors]
 
 
 @dataclass(frozen=True)
@@ -92,7 +126,10 @@ class Table:
     imported: bool = False
     log_warnings: list[str] = field(default_factory=list)  # what imported logs show to be amiss
     log_method: list[str] = field(default_factory=list)  # how their figures were picked
-    gflops_size: int | None = 640  # None when each row is counted at its own input size
+    asked_for: bool = False  # its own recipe was run, and not only others that share its rows
+    view: View = field(default_factory=View)
+    with_errors: bool = False
+    latencies: Latencies | None = None
     missing_files: list[str] = field(default_factory=list)  # plug-ins and weights that it names
     recipe_problem: str | None = None  # why the rows are from the stored specs alone
     # Of a recipe with several datasets: tables under equal conditions are shown side by side.
@@ -142,15 +179,42 @@ class Table:
         ]
 
     @property
-    def metrics(self) -> list[str]:
-        """The accuracies to show: AP50 and mAP50-95, and any other that the paper speaks of."""
-        claims = [row.claimed for row in self.rows]
-        others = [
-            metric
-            for metric in ("precision", "recall")
-            if any(getattr(claim, metric) is not None or metric in claim.gain for claim in claims)
-        ]
-        return ["ap50", "ap", *others]
+    def columns(self) -> list[str]:
+        """By default AP50, mAP50-95, any other accuracy that is claimed or compared, and costs."""
+        claimed = {key for row in self.rows for key in (*row.claimed.figures, *row.claimed.gain)}
+        others = [key for key in METRICS if key in claimed and METRICS[key].kind == "accuracy"]
+        keys = self.view.columns or ["ap50", "ap", *others, self.view.metric, "gflops", "params"]
+        return list(dict.fromkeys(member for key in keys for member in self._for_each_class(key)))
+
+    @property
+    def shows_speed(self) -> bool:
+        return any(metric_of(key).kind == "speed" for key in self.columns)
+
+    def _for_each_class(self, key: str) -> list[str]:
+        base, _, name = key.partition(":")
+        return [f"{base}:{known}" for known in self.classes] if name == EACH_CLASS else [key]
+
+    @property
+    def classes(self) -> list[str]:
+        """Those that have been scored."""
+        keys = dict.fromkeys(key for run in self.runs for key in run.figures)
+        return [key.removeprefix("ap50:") for key in keys if key.startswith("ap50:")]
+
+    def reference(self, row: TableRow, view: View) -> TableRow | None:
+        """The row that this one's gain is measured from."""
+        if view.against == "baseline":
+            return None if row is self.baseline else self.baseline
+        return next((first for first, second in pairwise(self.rows) if second is row), None)
+
+    @property
+    def chose_epoch_here(self) -> bool:
+        """Whether it shows best epochs that were chosen on the split that it shows."""
+        return self.checkpoint == "best" and any(run.last_figures for run in self.runs)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything was run for it, even if that is not shown."""
+        return any(self.run_ids) or bool(self.measured)
 
     @property
     def measured(self) -> list[TableRow]:
@@ -162,8 +226,8 @@ class Table:
 
     @property
     def run_ids(self) -> tuple[tuple[str, ...], ...]:
-        """Of each row, with those of its earlier versions."""
+        """Of each row's runs that were trained here, with those of its earlier versions."""
         return tuple(
-            (*(run.id for run in row.runs), *(run for old in row.earlier for run in old.ids))
+            (*(run.id for run in row.folders), *(run for old in row.earlier for run in old.ids))
             for row in self.rows
         )

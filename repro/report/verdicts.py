@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from repro.recipes.recipe import METRIC_TITLES, Ordering
+from repro.recipes.metrics import METRICS, View
+from repro.recipes.recipe import Ordering
 from repro.report.confounds import confounds
 from repro.report.gains import Contrast, Gains
 from repro.report.statistics import MAX_SEEDS, Difference
@@ -39,6 +40,12 @@ class Analysis(Gains):
     """A table's gains, and its verdicts."""
 
     @cached_property
+    def shown(self) -> Gains:
+        """The gains that the report was asked for."""
+        view = View(metric=self.table.view.metric, against=self.table.view.against)
+        return self if view == self.view else Gains(self.table, view)
+
+    @cached_property
     def findings(self) -> list[Finding]:
         return [
             _agreed(shown, last)
@@ -47,7 +54,7 @@ class Analysis(Gains):
 
     @cached_property
     def _as_shown(self) -> list[Finding]:
-        findings = [finding for row in self.others for finding in self._of_row(row)]
+        findings = [finding for row, _ in self.pairs for finding in self._of_row(row)]
         return findings + [self._of_ordering(claim) for claim in self.table.recipe.orderings]
 
     def _of_row(self, row: TableRow) -> list[Finding]:
@@ -58,7 +65,7 @@ class Analysis(Gains):
             outcome = self._obstacle([contrast], "ap50") or self._judge(row, "ap50", claimed)
             findings.append(Finding(claim, [row.name], *outcome, is_gain=True))
         for metric, percent in row.claimed.gain.items():
-            claim = f"{row.name} gains {percent:g}% {METRIC_TITLES[metric]} over {base.name}"
+            claim = f"{row.name} gains {percent:g}% {METRICS[metric].title} over {base.name}"
             verdict, reason = self._obstacle([contrast], metric) or self._judge_percent_gain(
                 row, metric, percent
             )
@@ -71,6 +78,8 @@ class Analysis(Gains):
     def _obstacle(self, contrasts: list[Contrast], metric: str) -> Outcome | None:
         """Why the figures cannot speak to a claim, if they cannot."""
         rows = [row for contrast in contrasts for side in contrast for row in side]
+        if unevaluated := [row.name for row in rows if row.lacks and not row.runs]:
+            return "not comparable", f"{unevaluated[0]} is not evaluated"
         if not all(row.runs or row.earlier for row in rows):
             return "not run", ""
         if outdated := [row.name for row in rows if row.outdated or not row.runs]:
@@ -80,7 +89,7 @@ class Analysis(Gains):
         if mixed := [cause for row in rows for cause in confounds(self.table, row)]:
             return "not comparable", mixed[0]
         if not all(row.by_seed(metric) for row in rows):
-            return "not comparable", f"{self.table.protocol} defines no {METRIC_TITLES[metric]}"
+            return "not comparable", f"{self.table.protocol} defines no {METRICS[metric].title}"
         differences = [self._difference(contrast, metric) for contrast in contrasts]
         if not all(difference and difference.interval for difference in differences):
             return None, "one seed gives no verdict"
@@ -96,7 +105,7 @@ class Analysis(Gains):
                 return "supported", f"equal within {EQUIVALENT}"
             if gain.sign:
                 return "not reproduced", "they differ"
-            return self._undecided(gain, metric, EQUIVALENT / 2)
+            return self._undecided(row, gain, metric, EQUIVALENT / 2)
         agreement = gain.sign * claimed
         if agreement < 0:
             return "not reproduced", "it goes the other way"
@@ -108,7 +117,7 @@ class Analysis(Gains):
         elif agreement > 0:
             return "supported", ""
         # An interval of half the claim cannot hold both the claim and zero.
-        return self._undecided(gain, metric, abs(claimed) / 2)
+        return self._undecided(row, gain, metric, abs(claimed) / 2)
 
     def _judge_percent_gain(self, row: TableRow, metric: str, percent: float) -> Outcome:
         """A gain in "%" may be points or relative. The milder reading, relative, decides."""
@@ -140,12 +149,13 @@ class Analysis(Gains):
         # Every open comparison has to come out clear, so they share the chance of failure.
         unclear = [lead for lead, _ in leads if lead and not lead.sign]
         power = POWER ** (1 / len(unclear))
-        seeds = [self.fit().seeds_for(lead, abs(lead.estimate), power) for lead in unclear]
+        fit = self.fit("ap50", self.table[claim.better[0]].origin)
+        seeds = [fit.seeds_for(lead, abs(lead.estimate), power) for lead in unclear]
         most = None if None in seeds else max(filter(None, seeds))
         return "inconclusive", f"{figure}; {_needs(most)}"
 
-    def _undecided(self, difference: Difference, metric: str, margin: float) -> Outcome:
-        return "inconclusive", _needs(self.fit(metric).seeds_for(difference, margin))
+    def _undecided(self, row: TableRow, gain: Difference, metric: str, margin: float) -> Outcome:
+        return "inconclusive", _needs(self.fit(metric, row.origin).seeds_for(gain, margin))
 
 
 def _needs(seeds: int | None) -> str:

@@ -7,8 +7,9 @@ from typing import Annotated, NamedTuple, get_args
 from filelock import FileLock
 from pydantic import Field
 
-from repro.errors import InputError
+from repro.errors import InputError, unknown
 from repro.files import is_os_junk, plain_name
+from repro.progress import notice_once
 from repro.recipes import catalog
 from repro.results.logged_arguments import (
     Arguments,
@@ -69,21 +70,63 @@ def imported_tables(home: Path) -> Mapping[str, ImportedTable]:
     return _StoredTables(home / "results" / "imported")
 
 
+def readable_tables(home: Path) -> dict[str, ImportedTable]:
+    """For a listing, which a damaged one must not stop."""
+    stored, tables = imported_tables(home), {}
+    for name in stored:
+        try:
+            tables[name] = stored[name]
+        except InputError as error:
+            notice_once(f"Left out an imported table: {error}")
+    return tables
+
+
 def import_runs(home: Path, folders: list[Path], table: str, row: str | None = None) -> None:
     """Add runs to a table: as a row each, or as the seeds of one `row`."""
     if table == "all" or catalog.full_name(table):
         raise InputError(f"--table {table}: that is the name of a recipe. Choose another.")
-    file = home / "results" / "imported" / f"{plain_name(table, 'table')}.json"
-    given = {folder.resolve(): folder for folder in folders}
-    logs = [_read(folder, _telling_name(path, given)) for path, folder in given.items()]
+    file, logs = _table_file(home, table), _read_all(folders)
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(".lock")):
         stored = read_stored(file, ImportedTable) if file.exists() else None
         rows = dict(stored.rows) if stored else {}
         for logged in logs:
-            _add(rows, logged, row)
+            _add(rows, logged, row, own_row="its own row with --row NAME")
         fields = dict(stored or {}) | {"format": FORMAT, "rows": rows}
         write_stored(file, ImportedTable(**fields))
+
+
+def read_seeds(folders: list[Path], row: str) -> list[ImportedRun]:
+    """The runs of a recipe's row, which must differ only in their seeds. Nothing is stored."""
+    rows: dict[str, list[ImportedRun]] = {}
+    for logged in _read_all(folders):
+        _add(rows, logged, row, own_row="its own row")
+    return rows[row]
+
+
+def find_imported(home: Path, name: str) -> tuple[str, str | None] | None:
+    """The table and row that `TABLE` or `TABLE:ROW` names, if there is such a table."""
+    tables, (table, _, row) = imported_tables(home), name.partition(":")
+    if table not in tables:
+        return None
+    if row and row not in tables[table].rows:
+        raise InputError(f"{table}: {unknown('row', row, tables[table].rows)}")
+    return table, row or None
+
+
+def remove_imported(home: Path, table: str, row: str | None) -> None:
+    """Delete a table, or one of its rows. The folders that they came from are not touched."""
+    file = _table_file(home, table)
+    with FileLock(file.with_name(".lock")):
+        stored = read_stored(file, ImportedTable) if row and file.exists() else None
+        if stored and (rows := {name: runs for name, runs in stored.rows.items() if name != row}):
+            write_stored(file, stored.model_copy(update={"rows": rows}))
+        else:
+            file.unlink(missing_ok=True)
+
+
+def _table_file(home: Path, table: str) -> Path:
+    return home / "results" / "imported" / f"{plain_name(table, 'table')}.json"
 
 
 class _Logged(NamedTuple):
@@ -125,6 +168,11 @@ def _telling_name(folder: Path, among: Collection[Path]) -> str:
     return "/".join(next(unique, parts[1:]))
 
 
+def _read_all(folders: list[Path]) -> list[_Logged]:
+    given = {folder.resolve(): folder for folder in folders}
+    return [_read(folder, _telling_name(path, given)) for path, folder in given.items()]
+
+
 def _read(folder: Path, name: str) -> _Logged:
     files = [file for file in get_args(ArgumentsFile) if (folder / file).is_file()]
     if not (files and (folder / "results.csv").is_file()):
@@ -146,7 +194,9 @@ def _read(folder: Path, name: str) -> _Logged:
     return _Logged(folder.resolve(), run, log)
 
 
-def _add(rows: dict[str, list[ImportedRun]], logged: _Logged, row: str | None) -> None:
+def _add(
+    rows: dict[str, list[ImportedRun]], logged: _Logged, row: str | None, own_row: str
+) -> None:
     folder, run = logged.folder, logged.run
     own_rows = (
         name for name in rows if logged.is_named(name) and any(map(logged.continues, rows[name]))
@@ -159,12 +209,12 @@ def _add(rows: dict[str, list[ImportedRun]], logged: _Logged, row: str | None) -
         elif known.seed == run.seed or not row:
             raise InputError(
                 f"row {name} has another run already: {known.name}, with seed {known.seed}. "
-                f"Give {folder} its own row with --row NAME."
+                f"Give {folder} {own_row}."
             )
         elif differing := logged.differs_in(known):
             raise InputError(
                 f"{folder} differs from {known.name} in {', '.join(differing)}, so it is not "
-                "another seed of it. Give it its own row with --row NAME."
+                f"another seed of it. Give it {own_row}."
             )
         else:
             others.append(known)

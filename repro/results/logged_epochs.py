@@ -28,6 +28,8 @@ _YOLOV5_COLUMNS = {
     "metrics/precision": _METRICS["precision"],
     "metrics/recall": _METRICS["recall"],
 }
+_LOSS = re.compile(r"train/(\w+)_loss")
+_FINITE = re.compile(r"\d{1,9}(\.\d*)?(e-\d+)?")
 _NUMBER = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)")
 
 
@@ -71,9 +73,18 @@ class _Line(NamedTuple):
                 metric: round(100 * float(self.cell(column, shift)), 8)
                 for metric, column in _METRICS.items()
             }
-            return LoggedEpoch(epoch=self.cell("epoch"), **figures)
+            return LoggedEpoch(epoch=self.cell("epoch"), losses=self.losses(), **figures)
         except ValueError:
             return None
+
+    def losses(self) -> dict[str, float]:
+        """Those of training, under our names, if the line fits its header."""
+        cells = {} if self.extra_cells else dict(zip(self.header, self.cells, strict=False))
+        return {
+            "class" if term[1] == "cls" else term[1]: float(cell)
+            for column, cell in cells.items()
+            if (term := _LOSS.fullmatch(column)) and _FINITE.fullmatch(cell)
+        }
 
 
 def read_log(path: Path) -> Log:

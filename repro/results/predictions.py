@@ -27,15 +27,15 @@ def weights_digest(path: Path) -> str | None:
 
 
 def predictions_file(
-    folder: RunFolder, checkpoint: Checkpoint, split: Split, sliced: bool = False
+    folder: RunFolder, checkpoint: Checkpoint, split: Split, variant: str = ""
 ) -> Path:
-    """Where the predictions of the weights that are here belong."""
+    """Where the predictions of the weights that are here belong, given `Inference.variant`."""
     digest = weights_digest(folder.weights_file(checkpoint))
-    return _file(folder, checkpoint, split, sliced, digest)
+    return _file(folder, checkpoint, split, variant, digest)
 
 
 def find_predictions(
-    folder: RunFolder, checkpoint: Checkpoint, split: Split, sliced: bool = False
+    folder: RunFolder, checkpoint: Checkpoint, split: Split, variant: str = ""
 ) -> Path | None:
     """Those of the weights that are here or, with none here, of those that gave the result."""
     here = weights_digest(folder.weights_file(checkpoint))
@@ -47,24 +47,24 @@ def find_predictions(
             "yellow",
         )
     digest = here or recorded
-    if digest and (file := _file(folder, checkpoint, split, sliced, digest)).exists():
+    if digest and (file := _file(folder, checkpoint, split, variant, digest)).exists():
         return file
     if recorded:
         return None
     # Release 0.1.0 named no weights, in its results or in its predictions.
-    if not sliced and _written_by_training(folder, split):
+    if not variant and _written_by_training(folder, split):
         return _file(folder, checkpoint, split)
-    return None if here else _unproven(folder, checkpoint, split, sliced)
+    return None if here else _unproven(folder, checkpoint, split, variant)
 
 
 def _file(
     folder: RunFolder,
     checkpoint: Checkpoint,
     split: Split,
-    sliced: bool = False,
+    variant: str = "",
     digest: str | None = None,
 ) -> Path:
-    parts = [checkpoint, split.fingerprint, sliced and "sliced", digest and f"by-{digest}"]
+    parts = [checkpoint, split.fingerprint, variant, digest and f"by-{digest}"]
     return folder.path / f"predictions-{'-'.join(part for part in parts if part)}.npz"
 
 
@@ -75,9 +75,9 @@ def _written_by_training(folder: RunFolder, split: Split) -> bool:
     return (split.name, len(split)) == (data.val, data.val_images) and all(map(Path.exists, pair))
 
 
-def _unproven(folder: RunFolder, checkpoint: Checkpoint, split: Split, sliced: bool) -> Path | None:
+def _unproven(folder: RunFolder, checkpoint: Checkpoint, split: Split, variant: str) -> Path | None:
     """With no weights to check them by or make them again, only their age can speak."""
-    names = (_file(folder, checkpoint, split, sliced, digest).name for digest in (None, "*"))
+    names = (_file(folder, checkpoint, split, variant, digest).name for digest in (None, "*"))
     files = [file for name in names for file in folder.path.glob(name)]
     if not files:
         return None

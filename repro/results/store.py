@@ -1,7 +1,7 @@
 """The runs of a workspace, each known by its stored spec and not by its folder's name."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,15 +52,6 @@ class Store:
         stored = {folder.spec.id: folder for folder in self if not folder.foreign}
         return [stored.get(folder.id, folder) for folder in by_id]
 
-    def matched_sizes(self) -> dict[str, int]:
-        """The input sizes that `match_gflops` has chosen, by key. With them it needs no torch."""
-        return {
-            request.cost_match: folder.spec.settings.imgsz
-            for folder in self
-            for request in folder.run.requests
-            if request.cost_match
-        }
-
     def find(self, name: str) -> RunFolder:
         """The run with this id, start of an id, folder, or row name."""
         path = Path(name).resolve()
@@ -90,6 +81,16 @@ class Store:
 
     def _folders(self) -> list[RunFolder]:
         return [RunFolder(file.parent) for file in sorted(self.folder.glob("*/run.json"))]
+
+
+def matched_sizes(folders: Iterable[RunFolder]) -> dict[str, int]:
+    """The input sizes that `match_gflops` has chosen, by key. With them it needs no torch."""
+    return {
+        request.cost_match: folder.spec.settings.imgsz
+        for folder in folders
+        for request in folder.run.requests
+        if request.cost_match
+    }
 
 
 def _precedence(folder: RunFolder) -> tuple[bool, float, bool]:

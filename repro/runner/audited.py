@@ -8,21 +8,25 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from repro.data.library import dataset_classes
 from repro.detectors.build import build_detector
 from repro.devices.choose import CPU
 from repro.errors import InputError
-from repro.models.counting import GFLOPS_IMGSZ, Flops, Observer, count_flops
+from repro.inference.reparameterize import reparameterized
+from repro.models.counting import Flops, Observer, count_flops, count_parameters
 from repro.plugins.check import check_plugins
 from repro.plugins.loading import load_plugins, users_error
 from repro.progress import notice
 from repro.recipes.design import MAX_IMGSZ, MIN_IMGSZ
+from repro.recipes.metrics import GFLOPS_IMGSZ
 from repro.recipes.model_files import find_model_file
 from repro.recipes.model_requests import ModelOptions, is_checkpoint, specify_model_yaml
 from repro.recipes.recipe import Recipe
 from repro.recipes.run_spec import RunSpec, specify
+from repro.results.evaluations import Cost
 from repro.runner.checkpoints import load_checkpoint
 
-RECIPE_CLASSES = 10
+_UNKNOWN_CLASSES = 10  # as VisDrone has
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,19 @@ class AuditedModel:
         except Exception as error:
             cause = users_error(self.spec.plugins.values(), error)
             raise InputError(f"{self.row} fails at {self.imgsz} pixels.\n{cause}") from None
+
+    def cost(self, network: nn.Module) -> Cost:
+        unfused = None if self.fused else self.flops(network)
+        deployed = reparameterized(network)
+        fused = self.flops(deployed)
+        return Cost(
+            params=count_parameters(network) if unfused else None,
+            gflops=unfused.gflops if unfused else None,
+            params_fused=count_parameters(deployed),
+            gflops_fused=fused.gflops,
+            gflops_missed=(unfused or fused).gflops_missed,
+            gflops_missed_fused=fused.gflops_missed,
+        )
 
     def at_cost_of(self, target: "AuditedModel") -> Self:
         """At the input size whose GFLOPs, with those that thop misses, are nearest the target's."""
@@ -97,15 +114,37 @@ class AuditedModel:
         }
 
 
-def recipe_row(name: str, recipe: Recipe, row: str) -> AuditedModel:
-    design = recipe.design(row)
+def recipe_row(home: Path, name: str, recipe: Recipe, row: str) -> AuditedModel:
+    """As a report counts it: with the dataset's classes, at the size that it is evaluated at."""
+    design, stated, imgsz = recipe.design(row), recipe.rows[row], recipe.evaluation_of(row).imgsz
+    if stated.weights:
+        modules = Path(design.model.modules) if design.model.modules else None
+        model = checkpoint_model(stated.weights[0], modules, imgsz)
+        return replace(model, recipe=name, row=row)
+    if stated.files:
+        raise InputError(f"row {row} takes its figures from {stated.origin}, and has no network.")
+    model = _trained_row(home, name, recipe, row)
+    return replace(model, imgsz=imgsz or model.imgsz)
+
+
+def _trained_row(home: Path, name: str, recipe: Recipe, row: str) -> AuditedModel:
+    design, dataset = recipe.design(row), recipe.datasets[0]
     from_scratch = design.settings.model_copy(update={"init": None})
     spec = specify(design.model_copy(update={"settings": from_scratch}), "", 0)
+    classes = len(dataset_classes(home, dataset))
+    classes_from = f"those of {dataset}" if classes else f"assumed, since {dataset} is not here"
     model = AuditedModel(
-        name, row, spec, spec.settings.imgsz, RECIPE_CLASSES, "as for every recipe"
+        name, row, spec, spec.settings.imgsz, classes or _UNKNOWN_CLASSES, classes_from
     )
     target = recipe.rows[row].match_gflops
-    return model.at_cost_of(recipe_row(name, recipe, target)) if target else model
+    return model.at_cost_of(_trained_row(home, name, recipe, target)) if target else model
+
+
+def checkpoint_model(path: str, modules: Path | None, imgsz: int | None) -> AuditedModel:
+    """By default, at the size that it was trained at."""
+    detector, spec, classes, fused = load_checkpoint(Path(path).expanduser(), modules, imgsz)
+    size = spec.settings.imgsz
+    return AuditedModel(None, path, spec, size, len(classes), "its names", detector.network, fused)
 
 
 def model_files(requests: list[str], options: ModelOptions) -> list[AuditedModel]:
@@ -121,12 +160,10 @@ def _model_file(request: str, options: ModelOptions) -> AuditedModel:
         spec, classes = specify_model_yaml(request, options)
         classes_from = "--classes" if options.classes else "the file's nc"
         return AuditedModel(None, request, spec, imgsz, classes, classes_from)
-    checkpoint = load_checkpoint(Path(request).expanduser(), options.modules, imgsz)
-    classes, network = len(checkpoint.classes), checkpoint.detector.network
-    if options.classes not in (None, classes):
+    model = checkpoint_model(request, options.modules, imgsz)
+    if options.classes not in (None, model.classes):
         raise InputError(
-            f"{request} was trained on {classes} classes, so --classes {options.classes} cannot "
-            "apply to it. Leave that out, or give the model's YAML."
+            f"{request} was trained on {model.classes} classes, so --classes {options.classes} "
+            "cannot apply to it. Leave that out, or give the model's YAML."
         )
-    spec, fused = checkpoint.spec, checkpoint.fused
-    return AuditedModel(None, request, spec, imgsz, classes, "its names", network, fused)
+    return model

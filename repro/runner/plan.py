@@ -16,7 +16,7 @@ from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import RunSpec, specify
 from repro.results.records import Request
 from repro.results.run_folder import RunFolder
-from repro.results.store import Store
+from repro.results.store import Store, matched_sizes
 
 MAX_RUNS = 10_000
 
@@ -45,7 +45,10 @@ def plan(
         if row not in known:
             raise InputError(unknown("row", row, known))
     wanted = [
-        (name, row) for name in recipes for row in recipes[name].rows if row in (rows or known)
+        (name, row)
+        for name, recipe in recipes.items()
+        for row in recipe.trained_rows
+        if row in (rows or known)
     ]
     seeds = seeds or (1 if conditions.smoke else 3)
     dataset = dataset or (SMOKE if conditions.smoke else None)
@@ -65,13 +68,16 @@ def plan(
             )
             return _as_published(name, error.manifest)
 
+    for name, recipe in recipes.items():
+        if not recipe.trained_rows and (dataset or conditions.changes):
+            raise InputError(f"--smoke, --dataset and --set are for training, and {name} has none.")
     for name, row in wanted:
         recipes[name].refuse_unread_keys(row, conditions)
     _warn_of_unread_changes(recipes, conditions)
 
     requests: dict[str, list[Request]] = defaultdict(list)  # by the id of seed 0
     specs: dict[str, RunSpec] = {}
-    matched_sizes = cache(Store(home).matched_sizes)
+    known_sizes = cache(lambda: matched_sizes(Store(home)))
     for name, row in wanted:
         recipe = recipes[name]
         if kept := recipe.kept_against(row, conditions):
@@ -81,10 +87,10 @@ def plan(
             if target_row := recipe.rows[row].match_gflops:
                 target = specify(recipe.design(target_row, conditions), data.fingerprint, 0)
                 cost_match = spec.cost_match_key(target, len(data.classes))
-                if cost_match not in matched_sizes():
+                if cost_match not in known_sizes():
                     pair = {row: spec, target_row: target}
-                    matched_sizes()[cost_match] = _matched_size(name, pair, len(data.classes))
-                spec = spec.at_size(matched_sizes()[cost_match])
+                    known_sizes()[cost_match] = _matched_size(name, pair, len(data.classes))
+                spec = spec.at_size(known_sizes()[cost_match])
             specs.setdefault(spec.id, spec)
             requests[spec.id].append(
                 Request(
@@ -137,7 +143,8 @@ def _warn_of_unread_changes(recipes: Recipes, conditions: Conditions) -> None:
     """A shared key is for the rows that read it, so it is a mistake only if none does."""
     for name, recipe in recipes.items():
         shared = merge_changes(recipe.stated(), conditions.changes).stated()
-        designs = [recipe.design(row, conditions) for row in recipe.rows]
+        if not (designs := [recipe.design(row, conditions) for row in recipe.trained_rows]):
+            continue
         families = {design.model.family for design in designs}
         unread = set.intersection(*(set(unread_keys(family, shared)) for family in families))
         unread |= set.intersection(*(set(design.stray_arguments(shared)) for design in designs))

@@ -22,6 +22,7 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
 _BATCH_SIZE = 12
 
 DetectFunction = Callable[[list[Array]], list[Array]]  # RGB images to rows of xywh, score and label
+HeatFunction = Callable[[Array], Array]  # an RGB image to its heat in [0, 1], at any size
 
 
 def media_in(sources: list[Path]) -> dict[Path, Path]:
@@ -67,10 +68,15 @@ def in_batches(detect: DetectFunction, images: Iterable[Array]) -> Iterator[tupl
 
 
 def predict_media(
-    detect: DetectFunction, classes: list[str], media: dict[Path, Path], out: Path
+    detect: DetectFunction,
+    classes: list[str],
+    media: dict[Path, Path],
+    out: Path,
+    heat: HeatFunction | None = None,
 ) -> tuple[int, int]:
     """Fill a new folder, and return the numbers of images and of objects."""
     stills = {name: file for name, file in media.items() if not _is_video(name)}
+    heat_maps = _heat_map_names(media) if heat else {}
     with (
         atomic_folder(out) as folder,
         (folder / "predictions.json").open("w", encoding="utf-8") as file,
@@ -96,7 +102,22 @@ def predict_media(
             ):
                 results.add(name.with_name(media[name].name), detections, frame=frame)
         file.write("\n]\n")
+        if heat:
+            images = zip(heat_maps, thread_map(read_image, heat_maps.values()), strict=True)
+            for name, image in track(images, "Heat maps", len(heat_maps)):
+                drawn = draw.with_heat(image, heat(image))
+                (folder / name).write_bytes(draw.encoded(drawn, name.suffix))
     return results.images, results.objects
+
+
+def _heat_map_names(media: dict[Path, Path]) -> dict[Path, Path]:
+    """The images, by the path that each one's heat map gets in the output."""
+    if videos := [file for name, file in media.items() if _is_video(name)]:
+        raise InputError(f"--heatmap takes images, and {videos[0]} is a video.")
+    names = {name.with_stem(f"{name.stem}-heatmap"): file for name, file in media.items()}
+    if taken := sorted(names.keys() & media.keys()):
+        raise InputError(f"{media[taken[0]]} has the name that a heat map would get. Rename it.")
+    return names
 
 
 @dataclass

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from repro.data.cache import scaled_images
@@ -14,15 +13,16 @@ from repro.devices.memory import peak_gb
 from repro.errors import WorkError, first_line, is_out_of_memory
 from repro.files import BackgroundWriter, remove_drafts
 from repro.inference.predictor import MIN_SCORE, stored_max_det
-from repro.models.counting import GFLOPS_IMGSZ, count_flops, count_parameters
+from repro.models.counting import count_flops, count_parameters
 from repro.progress import notice
+from repro.recipes.metrics import GFLOPS_IMGSZ
 from repro.results.history import Epoch, best_of, write_history
 from repro.results.predictions import predictions_file, weights_digest
 from repro.results.records import Checkpoint, PredictSettings, Result
 from repro.results.run_folder import RunFolder
 from repro.runner.execute import Worker
 from repro.schema import write_stored
-from repro.scoring.score import precision_curves, score_all
+from repro.scoring.score import mean_precision_curve, score_all
 from repro.training.checkpoint import DamagedError, Snapshot, write_tensors
 from repro.training.pretrained import pretrained_weights
 from repro.training.trainer import Trainer
@@ -110,13 +110,12 @@ def _score_and_store(trainer: Trainer, folder: RunFolder) -> None:
             detections = trainer.predict(detector, max_det)
             epoch_scores = score_all(split, detections)
             epoch_curves = {
-                protocol: np.mean([*precision_curves(split, detections, protocol).values()], 0)
+                protocol: mean_precision_curve(split, detections, protocol)
                 for protocol in epoch_scores
             }
         write_tensors(folder.weights_file(name), detector.state_dict(), {})
         detections.save(predictions_file(folder, name, split))
-        scores[name] = epoch_scores
-        curves[name] = {key: curve[::2].round(2).tolist() for key, curve in epoch_curves.items()}
+        scores[name], curves[name] = epoch_scores, epoch_curves
 
     network = trainer.best_ema.network
     imgsz = trainer.settings.imgsz

@@ -14,10 +14,11 @@ from repro.data.split import Split
 from repro.errors import InputError, first_few
 from repro.progress import notice, track
 from repro.recipes.design import Settings
+from repro.recipes.evaluation import Inference
 from repro.results.predictions import find_predictions, predictions_file
 from repro.results.records import Checkpoint
 from repro.results.run_folder import RunFolder
-from repro.runner.predict import DetectFunction, in_batches
+from repro.runner.predict import DetectFunction, HeatFunction, in_batches
 from repro.scoring.class_names import ClassMatch, match_classes
 from repro.scoring.detections import Detections
 
@@ -65,6 +66,7 @@ class TrainedModel(ABC):
 
     name: str
     classes: list[str]
+    inference: Inference
     settings: Settings  # with the input size to predict at
     default_dataset: str
     detector: "Detector"  # on the CPU, ready to predict
@@ -77,10 +79,10 @@ class TrainedModel(ABC):
     def max_det(self, split: Split | None) -> int: ...
 
     def detect_function(
-        self, device: str, sliced: bool, min_score: float | None = None, split: Split | None = None
+        self, device: str, min_score: float | None = None, split: Split | None = None
     ) -> DetectFunction:
         """The model as a function from images to boxes."""
-        detector = self.detector
+        detector = self.detector_with_nms_iou()
         from repro.devices.choose import pick_device
         from repro.devices.tuning import configure_torch
         from repro.inference.predictor import MIN_SCORE, Predictor, batch_pixels
@@ -95,19 +97,34 @@ class TrainedModel(ABC):
             batch_pixels(self.settings, chosen),
             min_score or MIN_SCORE,
         )
-        if sliced:
+        if self.inference.slice:
             return SlicedPredictor(predictor)
         return TwoStreams(predictor) if TwoStreams.suits(chosen) else predictor.on_images
 
+    def heat_function(self, device: str, min_score: float) -> HeatFunction:
+        network = self.detector.network
+        from repro.devices.choose import pick_device
+        from repro.inference.heatmap import HeatMapper
+        from repro.models.yolo import YoloNetwork
+
+        if not isinstance(network, YoloNetwork):
+            raise InputError(f"--heatmap takes a YOLO network, which {self.name} is not.")
+        return HeatMapper(network, self.settings.imgsz, min_score, pick_device(device))
+
+    def detector_with_nms_iou(self) -> "Detector":
+        if self.inference.nms_iou:
+            if self.detector.nms_iou is None:
+                raise InputError(f"{self.name} predicts without NMS, so --nms-iou cannot apply.")
+            self.detector.nms_iou = self.inference.nms_iou
+        return self.detector
+
     @abstractmethod
-    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
+    def predictions(self, split: Split, device: str) -> Detections:
         """With the split's class indices."""
 
-    def _predict(
-        self, split: Split, device: str, sliced: bool, min_score: float | None = None
-    ) -> Detections:
+    def _predict(self, split: Split, device: str, min_score: float | None = None) -> Detections:
         images = thread_map(read_image, map(split.path, range(len(split))))
-        predicted = in_batches(self.detect_function(device, sliced, min_score, split), images)
+        predicted = in_batches(self.detect_function(device, min_score, split), images)
         return Detections.from_rows(
             [rows for _, rows in track(predicted, f"Predicting {split.name}", len(split))]
         )
@@ -116,11 +133,12 @@ class TrainedModel(ABC):
 class TrainedRun(TrainedModel):
     """An epoch of a finished run. Its weights are read only if they are needed."""
 
-    def __init__(self, folder: RunFolder, epoch: Checkpoint, imgsz: int | None = None) -> None:
+    def __init__(self, folder: RunFolder, epoch: Checkpoint, inference: Inference) -> None:
         self.folder, self.epoch, self.data = folder, epoch, trained_on(folder)
         self.name, self.classes, self.default_dataset = folder.id, self.data.classes, self.data.name
         settings = folder.run.spec.settings
-        self.settings = settings.model_copy(update={"imgsz": imgsz or settings.imgsz})
+        self.inference = inference.beside(settings.imgsz)
+        self.settings = settings.model_copy(update={"imgsz": inference.imgsz or settings.imgsz})
 
     @cached_property
     def detector(self) -> "Detector":  # type: ignore[override]
@@ -137,19 +155,17 @@ class TrainedRun(TrainedModel):
     def max_det(self, split: Split | None) -> int:
         return self.folder.result.detecting.most
 
-    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
+    def predictions(self, split: Split, device: str) -> Detections:
         """The stored ones. Only if there are none yet is torch imported to make them."""
-        folder, min_score = self.folder, self.folder.result.detecting.min_score
-        if self.settings != folder.run.spec.settings:  # only those at its own size are stored
-            return self._predict(split, device, sliced, min_score)
-        if file := find_predictions(folder, self.epoch, split, sliced):
+        folder, variant = self.folder, self.inference.variant
+        if file := find_predictions(folder, self.epoch, split, variant):
             if (stored := Detections.load(file)) is not None:
                 return stored
             if not folder.weights_file(self.epoch).exists():
                 raise InputError(f"{file} is damaged. {folder.mend}")
             notice(f"{file} is damaged, so the predictions are made again.", "yellow")
-        detections = self._predict(split, device, sliced, min_score)
-        detections.save(file or predictions_file(folder, self.epoch, split, sliced))
+        detections = self._predict(split, device, folder.result.detecting.min_score)
+        detections.save(file or predictions_file(folder, self.epoch, split, variant))
         return detections
 
 
@@ -159,13 +175,13 @@ class TrainedCheckpoint(TrainedModel):
     default_dataset = DEFAULT_DATASET
 
     def __init__(
-        self, path: Path, modules: Path | None, imgsz: int | None, numbering: str | None
+        self, path: Path, modules: Path | None, inference: Inference, numbering: str | None
     ) -> None:
         from repro.runner.checkpoints import load_checkpoint
 
-        self.detector, spec, self.classes, _ = load_checkpoint(path, modules, imgsz)
+        self.detector, spec, self.classes, _ = load_checkpoint(path, modules, inference.imgsz)
         self.path, self.name, self.settings = path, path.stem, spec.settings
-        self.numbering = numbering
+        self.inference, self.numbering = inference, numbering
 
     def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
         match = self._match(split)
@@ -181,8 +197,8 @@ class TrainedCheckpoint(TrainedModel):
 
         return _MEDIA_MAX_DET if split is None else stored_max_det(split)
 
-    def predictions(self, split: Split, device: str, sliced: bool) -> Detections:
-        indices, detections = self._match(split).indices, self._predict(split, device, sliced)
+    def predictions(self, split: Split, device: str) -> Detections:
+        indices, detections = self._match(split).indices, self._predict(split, device)
         labels = indices[detections.label]
         return replace(detections, label=labels)[labels >= 0]
 

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from repro.arrays import Array
 from repro.data.split import Split
 from repro.scoring.curves import operating_point, precision_curve
@@ -58,6 +60,12 @@ def precision_curves(split: Split, detections: Detections, protocol: str) -> dic
         split.classes[label]: 100 * precision_curve(rankings[0], rules.ap_method)
         for label, rankings in zip(evaluation.class_indices, evaluation.rankings, strict=True)
     }
+
+
+def mean_precision_curve(split: Split, detections: Detections, protocol: str) -> list[float]:
+    """As it is stored: the mean over classes, at recalls of 0, 2, ... 100%."""
+    by_class = precision_curves(split, detections, protocol)
+    return np.mean(list(by_class.values()), axis=0)[::2].round(2).tolist()
 
 
 def _ap_metrics(split: Split, evaluation: Evaluation) -> dict[str, Any]:

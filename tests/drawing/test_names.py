@@ -8,6 +8,7 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import RendererAgg
+from PIL import Image
 
 from repro.drawing import fonts
 from repro.drawing.images import WHITE, with_legend_below
@@ -85,9 +86,10 @@ def texts_drawn(monkeypatch, tmp_path):
         ("a\tb", "a<U+0009>b"),
     ],
 )
-def test_a_name_is_text_in_a_title_a_legend_and_on_an_axis(name, shown, texts_drawn):
+def test_a_name_is_text_in_a_caption_a_legend_and_on_an_axis(name, shown, texts_drawn, tmp_path):
     drawn = texts_drawn(name)
-    assert f"Gain over {shown} alone" in drawn
+    assert Image.open(tmp_path / "plot.png").text["Title"] == f"Gain over {name} alone"
+    assert not any("Gain over" in text for text in drawn)
     assert drawn.count(shown) == 3
 
 

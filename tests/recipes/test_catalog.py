@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -6,7 +7,7 @@ from repro.errors import InputError
 from repro.recipes import catalog
 from repro.recipes.changes import parse_assignments
 from repro.recipes.choices import FAMILIES, reads
-from repro.recipes.consistency import disagreements
+from repro.recipes.consistency import inconsistencies
 from repro.recipes.design import Design
 from repro.recipes.recipe import Conditions
 from repro.recipes.run_spec import revision_of, specify
@@ -54,17 +55,14 @@ def test_a_name_that_is_unclear_gets_the_choices(name, message):
 
 
 def test_the_papers_disagreements_with_themselves_are_found():
-    figures = {
-        (clash.row, clash.metric): set(clash.figures.values())
-        for clash in disagreements(catalog.built_in())
-    }
-    assert figures == {
-        ("bifpn-c3ghost", "ap50"): {98.7, 98.3},
-        ("bifpn-c3ghost", "ap"): {92.5, 92.4},
-        ("bifpn", "ap"): {92.2, 92.5},
-        ("ciou", "ap50"): {40.1, 33.3},
-        ("wiou-v3", "ap50"): {40.7, 41.0},
-    }
+    found = inconsistencies(catalog.built_in())
+    assert [re.sub(r" in \S+\d", "", one.says) for one in found] == [
+        "AP50 of ciou is 40.1, 33.3.",
+        "AP50 of wiou-v3 is 40.7, 41.0.",
+        "AP50 of bifpn-c3ghost is 98.7, 98.3, 98.3.",
+        "mAP50-95 of bifpn-c3ghost is 92.5, 92.4, 92.4.",
+        "mAP50-95 of bifpn is 92.2, 92.2, 92.5.",
+    ]
 
 
 @pytest.mark.parametrize(

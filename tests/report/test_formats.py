@@ -8,7 +8,6 @@ from markdown_it import MarkdownIt
 
 from repro.report.publish import publish, render
 from repro.report.terminal import show_report
-from repro.workspace import BUNDLED
 from tests.report.tables import analyse
 from tests.support import write
 
@@ -43,7 +42,7 @@ def test_names_stay_text_in_a_spreadsheet_and_a_terminal(capsys):
     rows = list(csv.DictReader(render(awkward(), "csv").splitlines()))
     assert [row["row"] for row in rows] == [name.replace("=", "'=") for name in AWKWARD]
     assert float(rows[1]["ap50"]) == 31.25
-    show_report(awkward(), in_full=True)
+    show_report(awkward(), named=True)
     shown = capsys.readouterr().out
     assert all(name in shown for name in AWKWARD)
 
@@ -72,16 +71,6 @@ def test_a_users_own_page_is_not_replaced(repro, home):
     assert (home / "docs" / "index.md").read_text() == "# Mine"
 
 
-@pytest.fixture
-def study(home):
-    """The committed study's records, and nothing else of its workspace."""
-    shutil.copytree(
-        BUNDLED / "results",
-        home / "results",
-        ignore=shutil.ignore_patterns("*.safetensors", "*.npz"),
-    )
-
-
 def test_the_committed_report_is_what_the_committed_records_give(study, repro, home):
     repro("report", "results/study.yaml", "--out", "again")
     assert (home / "again/index.md").read_text() == (home / "results/study/index.md").read_text()
@@ -94,7 +83,7 @@ def test_the_same_records_give_the_same_bytes(form, study, repro, home):
         repro("report", "results/study.yaml", "--format", form, "--out", out)
         contents.append({path.name: path.read_bytes() for path in (home / out).iterdir()})
     assert contents[0] == contents[1]
-    assert len(contents[0]) == 6
+    assert len(contents[0]) == {"markdown": 7, "latex": 9}[form]
     assert form != "latex" or compiles(home / "first" / "report.tex")
 
 

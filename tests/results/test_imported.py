@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from repro.api import load
+from repro.errors import InputError
 from repro.workspace import BUNDLED
 from tests.results.logs import imported, lines, stock_arguments, stock_run
 from tests.support import write
@@ -167,3 +169,51 @@ def test_the_importing_page_works_as_written(home, repro):
     for arguments in commands_on(BUNDLED / "docs/importing.md"):
         shown = repro(*arguments).out
     assert re.search(r"^mine .* 2 *$", shown, re.M)
+
+
+@pytest.fixture
+def mine(repro, home):
+    for name, ap50 in {"ciou": 30, "wiou": 32}.items():
+        stock_run(home / name, lines(ap50))
+    repro("import", "ciou", "wiou", "--table", "mine")
+
+
+def test_an_imported_table_is_listed_and_has_a_status(mine, repro):
+    assert "mine" in repro("list").out
+    assert "wiou" in repro("status").out
+    runs = json.loads(repro("status", "mine", "--json").out)
+    assert [run["row"] for run in runs] == ["ciou", "wiou"]
+    assert json.loads(repro("list", "mine", "--json").out)[0]["rows"] == ["ciou", "wiou"]
+    for command in ("list", "status"):  # to a script, all that these give can be run
+        assert "mine" not in repro(command, "--json").out
+
+
+def test_the_api_reads_an_imported_table_and_cannot_run_it(mine):
+    assert load("mine").results().ap50.tolist() == pytest.approx([30, 32])
+    with pytest.raises(InputError, match="nothing to run"):
+        load("mine").run()
+
+
+def test_removing_an_import_leaves_the_logs(mine, repro, home):
+    repro("remove", "mine:wiou")
+    assert [row["row"] for row in json.loads(repro("report", "mine", "--json").out)] == ["ciou"]
+    repro("remove", "mine")
+    assert "mine" not in repro("status").out
+    assert (home / "wiou" / "results.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--protocol", "coco"],
+        ["--split", "test"],
+        ["--imgsz", 960],
+        ["--errors"],
+        ["--columns", "sizes"],
+        ["--columns", "latency"],
+        ["--scenes", "--out", "page"],
+    ],
+    ids=str,
+)
+def test_what_logs_cannot_give_is_refused(options, mine, repro):
+    assert not repro("report", "mine", *options, status=2).out

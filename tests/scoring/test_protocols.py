@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from repro.bench.stock_scoring import stock_ap
 from repro.data.split import Kind
-from repro.scoring import text_results
+from repro.scoring.coco import aitod_ap_by_size
 from repro.scoring.explain import explain
 from repro.scoring.protocols import PROTOCOLS, IgnoreRules
 from repro.scoring.score import ap50_and_ap, precision_curves, score, score_all
@@ -17,13 +17,6 @@ from tests.support import make_detections, make_split
 A, B, BUS = (10, 10, 20, 20), (100, 100, 20, 20), 1
 REGION = (100, 100, 50, 50, -1, Kind.REGION)
 VISDRONE = PROTOCOLS["visdrone"]
-
-
-@pytest.fixture(scope="module")
-def real_detections(visdrone, real_data):
-    split = visdrone.split("val")
-    path = real_data / "predictions" / "ufpmp-det-visdrone-val.zip"
-    return split, text_results.read(path, split, None, allow_missing=False)
 
 
 def test_reference_values_on_real_detections(real_detections):
@@ -188,7 +181,7 @@ def test_visdrone_equals_a_naive_reference(seed):
     assert ours.ar[10] == pytest.approx(reference.visdrone(split, detections, max_det=10)[2])
 
 
-def assert_equals_pycocotools(split, detections):
+def pycocotools_evaluation(split, detections, **params):
     annotations = []
     for row in np.flatnonzero(split.kind <= Kind.IGNORED):
         x, y, w, h = split.boxes[row]
@@ -205,14 +198,20 @@ def assert_equals_pycocotools(split, detections):
     gt = COCO()
     gt.dataset = {
         "images": [{"id": index} for index in range(len(split))],
-        "categories": [{"id": label} for label in range(3)],
+        "categories": [{"id": label} for label in range(len(split.classes))],
         "annotations": annotations,
     }
     gt.createIndex()
     rows = np.column_stack([detections.image, detections.boxes, detections.score, detections.label])
     coco_eval = COCOeval(gt, gt.loadRes(rows), "bbox")
+    vars(coco_eval.params).update(params)
     coco_eval.evaluate()
     coco_eval.accumulate()
+    return coco_eval
+
+
+def assert_equals_pycocotools(split, detections):
+    coco_eval = pycocotools_evaluation(split, detections)
     coco_eval.summarize()
     expected = [None if value < 0 else 100 * value for value in coco_eval.stats[:9]]
 
@@ -241,6 +240,28 @@ def test_coco_equals_pycocotools(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_coco_equals_pycocotools_on_crowded_scenes(seed):
     assert_equals_pycocotools(*crowded_scene(seed))
+
+
+def assert_tiny_sizes_equal_pycocotools(split, detections):
+    """With the bands and the limit that AI-TOD's fork of pycocotools sets."""
+    bands = [[low**2, high**2] for low, high in [(0, 8), (8, 16), (16, 32), (32, 1e5)]]
+    evaluation = pycocotools_evaluation(split, detections, areaRng=bands, maxDets=[1500])
+    by_band = np.moveaxis(evaluation.eval["precision"], 3, 0)
+    expected = [100 * band[band >= 0].mean() if band.max() >= 0 else None for band in by_band]
+    assert list(aitod_ap_by_size(split, detections).values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ap_of_tiny_objects_equals_pycocotools(seed):
+    assert_tiny_sizes_equal_pycocotools(*grid_scene(seed))
+
+
+def test_ap_by_size_equals_pycocotools_on_real_detections(real_detections):
+    """On a tenth of the images, since pycocotools takes a minute for all."""
+    split, detections = real_detections
+    split, detections = split.select(np.arange(55)), detections[detections.image < 55]
+    assert_equals_pycocotools(split, detections)
+    assert_tiny_sizes_equal_pycocotools(split, detections)
 
 
 @pytest.mark.parametrize("seed", range(20))
