@@ -1,11 +1,13 @@
 import re
 import shlex
 import shutil
+from itertools import takewhile
 
 import pytest
 import typer
 
 from repro.cli.app import app
+from repro.recipes import catalog
 from repro.recipes.design import SECTIONS
 from repro.workspace import BUNDLED
 from tests.support import write
@@ -17,6 +19,8 @@ PAGES = [BUNDLED / "README.md", *sorted(DOCS.glob("*.md"))]
 def commands_on(page):
     """The arguments of each `repro` command in a page's examples."""
     lines = re.findall(r"^repro (.*)", page.read_text().replace("\\\n", ""), re.M)
+    if page.name == "papers.md":
+        lines += re.findall(r"^\|.*\| .*`repro (.*)`.* \|$", page.read_text(), re.M)
     return [shlex.split(line, comments=True) for line in lines]
 
 
@@ -30,11 +34,18 @@ def test_every_documented_command_parses(arguments):
     assert command.make_context("repro", rest).args == []
 
 
-def test_the_statistics_page_works_as_written(home, repro):
-    for arguments in commands_on(DOCS / "statistics.md"):
+def test_the_reports_page_works_as_written(home, repro):
+    for arguments in commands_on(DOCS / "reports.md"):
         repro(*arguments, status=int("--check" in arguments))
     assert (home / "report/index.md").exists()
     assert (home / "paper/report.tex").exists()
+
+
+def test_every_recipe_of_the_papers_is_in_their_map():
+    reported = [arguments[1:] for arguments in commands_on(DOCS / "papers.md")]
+    names = [word for words in reported for word in takewhile(lambda w: w[0] != "-", words)]
+    mapped = catalog.find([name for name in names if name not in ("visdrone", "full")])
+    assert mapped.keys() == catalog.built_in().keys() - {"controls"}
 
 
 def test_the_tutorial_works_as_written(smoke, home, repro):

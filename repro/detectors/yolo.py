@@ -171,15 +171,14 @@ class YoloDetector(StaticDetector):
 
     def predict(self, images: Tensor, max_det: int, min_score: float) -> list[Tensor]:
         """Multi-label, as in ultralytics' validation: an anchor may give a box for every class."""
-        logits = self.network.logits(images)
-        classes = logits.class_logits.shape[2]
-        class_logits = logits.class_logits.flatten(1).float()  # (images, anchors × classes)
+        pred_boxes, class_logits = self.network.decoded(images)
+        classes = class_logits.shape[2]
+        class_logits = class_logits.flatten(1)  # (images, anchors × classes)
         min_logit = math.log(min_score / (1 - min_score))
         max_candidates = int((class_logits > min_logit).sum(1).max())
         limit = max_det if self.network.end2end else MAX_NMS
         top_logits, top_index = class_logits.topk(min(max_candidates, limit))
         anchor_index, label = top_index // classes, top_index % classes
-        pred_boxes = decode_boxes(logits.box_logits.float(), self.network.anchors(images))
         top_boxes = pred_boxes.gather(1, anchor_index[..., None].expand(-1, -1, 4))
         detections = torch.dstack([top_boxes, top_logits.sigmoid(), label])
         valid = top_logits > min_logit

@@ -57,9 +57,9 @@ def with_heat(image: Array, heat: Array) -> Array:
     return ((1 - opacity) * grey + opacity * colours).astype(np.uint8)
 
 
-def with_legend_below(image: Array, legend: dict[str, Colour]) -> Array:
+def with_legend_below(image: Array, legend: dict[str, Colour], scale: int = 1) -> Array:
     """The image with a colour legend below it, since small boxes leave no room for labels."""
-    return np.vstack([image, _legend_strip(legend, image.shape[1])])
+    return np.vstack([image, _legend_strip(legend, image.shape[1], scale)])
 
 
 def overlay_legend(image: Array, legend: dict[str, Colour]) -> None:
@@ -69,20 +69,20 @@ def overlay_legend(image: Array, legend: dict[str, Colour]) -> None:
         image[: len(strip)] = np.maximum(image[: len(strip)] // 3, strip)
 
 
-def _legend_strip(legend: dict[str, Colour], width: int) -> Array:
+def _legend_strip(legend: dict[str, Colour], width: int, scale: int = 1) -> Array:
     """Each entry in its colour on black, wrapped to `width` pixels."""
-    pen = AsciiPen() if all(map(str.isascii, legend)) else UnicodePen()
-    x, y = 6, 0
+    pen = AsciiPen(scale) if all(map(str.isascii, legend)) else UnicodePen(scale)
+    x, y, line_height = 6, 0, scale * _LINE_HEIGHT
     placed = []
     for name, colour in legend.items():
         text = pen.spell(name)
         characters_per_line = len(text) * (width - 12) // max(pen.width(text), 1)
         for line in textwrap.wrap(text, max(characters_per_line, _SHORTEST_LINE)):
             if x > 6 and x + pen.width(line) > width:
-                x, y = 6, y + _LINE_HEIGHT
-            placed.append((line, (x, y + _LINE_HEIGHT - 9), colour))
-            x += pen.width(line) + 18
-    strip = np.zeros((y + _LINE_HEIGHT, width, 3), np.uint8)
+                x, y = 6, y + line_height
+            placed.append((line, (x, y + line_height - 9 * scale), colour))
+            x += pen.width(line) + 18 * scale
+    strip = np.zeros((y + line_height, width, 3), np.uint8)
     for line, origin, colour in placed:
         pen.write(strip, line, origin, colour)
     return strip

@@ -1,5 +1,6 @@
 """Two ways to write a line of text on an RGB image, from the left end of its baseline."""
 
+from dataclasses import dataclass
 from itertools import groupby
 
 import cv2
@@ -10,22 +11,30 @@ from repro.arrays import Array
 
 Colour = tuple[int, int, int]
 
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
+
+@dataclass(frozen=True)
 class AsciiPen:
     """OpenCV's own font, which is quick enough for video. OpenCV 4 has only ASCII in it."""
+
+    scale: int
 
     def spell(self, name: str) -> str:
         return name
 
     def width(self, text: str) -> int:
-        return cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1)[0][0]
+        return cv2.getTextSize(text, _FONT, 0.6 * self.scale, self.scale)[0][0]
 
     def write(self, image: Array, text: str, origin: tuple[int, int], colour: Colour) -> None:
-        cv2.putText(image, text, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.6, colour, 1, cv2.LINE_AA)
+        cv2.putText(image, text, origin, _FONT, 0.6 * self.scale, colour, self.scale, cv2.LINE_AA)
 
 
+@dataclass(frozen=True)
 class UnicodePen:
     """The fonts that plots use, through Pillow."""
+
+    scale: int
 
     def spell(self, name: str) -> str:
         from repro.drawing.fonts import legible
@@ -45,5 +54,5 @@ class UnicodePen:
     def _runs(self, text: str) -> list[tuple[ImageFont.FreeTypeFont, str]]:
         from repro.drawing.fonts import font_for
 
-        runs = groupby(text, font_for)
-        return [(ImageFont.truetype(path, 16), "".join(run)) for path, run in runs if path]
+        runs, size = groupby(text, font_for), 16 * self.scale
+        return [(ImageFont.truetype(path, size), "".join(run)) for path, run in runs if path]

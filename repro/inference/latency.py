@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from repro.devices.timing import time_call
 from repro.devices.tuning import Module, memory_format, move_module
+from repro.models.yolo import YoloNetwork
 from repro.results.latencies import Quartiles, Stopwatch
 
 CALLS_PER_TURN = 5
@@ -20,6 +21,11 @@ Turn = list[Callable[[], object]]
 def deployed(module: Module, stopwatch: Stopwatch, device: torch.device) -> Module:
     """A fused module, on the device and in the precision that is to be timed."""
     return move_module(module, device, stopwatch.half).to(_dtype(stopwatch))
+
+
+def before_nms(network: nn.Module) -> Callable[[Tensor], object]:
+    """A YOLO's `forward` is slower than what predicts, and so could lose to that with its NMS."""
+    return network.decoded if isinstance(network, YoloNetwork) else network
 
 
 def turn(

@@ -45,6 +45,11 @@ class YoloNetwork(nn.Module, ABC):
         """Of the branch that predicts."""
         return self.branches(images)[-1]
 
+    def decoded(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """All that comes before NMS: each anchor's xyxy and class logits, in float32."""
+        box_logits, class_logits = self.logits(images)
+        return decode_boxes(box_logits.float(), self.anchors(images)), class_logits.float()
+
     def anchors(self, images: Tensor) -> Tensor:
         return make_anchors(*self.padded_size(*images.shape[2:]), self.strides, images.device)
 

@@ -1,11 +1,13 @@
 """Captions for a paper. A table or figure is pasted alone, so each holds what qualifies it."""
 
+from dataclasses import replace
+
 from repro.progress import counted
 from repro.report import method, notes
 from repro.report.confounds import confounds
 from repro.report.gain_columns import FLAWED, NOT_AT_LAST, paper_mark
 from repro.report.gains import Gains, is_paired
-from repro.report.table import Table
+from repro.report.table import Table, TableRow
 from repro.report.verdicts import Analysis
 
 
@@ -14,7 +16,7 @@ def table_caption(analysis: Analysis) -> list[str]:
     table, gains = analysis.table, analysis.shown
     if not table.measured:
         return []
-    sentences = setting(table)
+    sentences = caveats(table) + method.scoring(table) + method.origins(table)
     seeds = {len(row.runs) for row in table.measured}
     if max(seeds) > 1:
         over = counted(max(seeds), "seed") if len(seeds) == 1 else "seeds"
@@ -31,8 +33,8 @@ def table_caption(analysis: Analysis) -> list[str]:
     return sentences + gain_marks(gains, FLAWED)
 
 
-def setting(table: Table) -> list[str]:
-    """What was scored, and how far it can be trusted."""
+def caveats(table: Table) -> list[str]:
+    """How far anything of the table can be trusted."""
     sentences = [notes.smoke(table)] if table.smoke else []
     if table.stale:
         sentences.append(f"Stale data: {table.stale}.")
@@ -40,7 +42,13 @@ def setting(table: Table) -> list[str]:
         sentences.append(f"Note that {table.protocol_caveat}.")
     if table.data and table.data.caveat and not table.smoke:
         sentences.append(method.training(table.data))
-    return sentences + method.scoring(table) + method.origins(table)
+    return sentences
+
+
+def setting(table: Table, rows: list[TableRow] | None = None) -> list[str]:
+    """For all but the main table, which alone says how each row was made. By default, of all."""
+    shown = replace(table, rows=rows or table.rows)
+    return caveats(table) + method.scoring(shown, briefly=True) + method.origins(shown, ["logs"])
 
 
 def _has_spare_seeds(gains: Gains) -> bool:

@@ -36,7 +36,7 @@ def errors(table: Table, axes: Axes) -> None:
 def confusion_caption(subject: str) -> str:
     return (
         f"Confusion matrix of {subject}, at IoU 0.5 and a confidence threshold of "
-        f"{CONFUSION_MIN_SCORE}, in percent of each line."
+        f"{CONFUSION_MIN_SCORE}, in percent of each row."
     )
 
 

@@ -38,6 +38,8 @@ def paper_gains(gains: Gains) -> list[Column]:
     estimates, *others = gain_columns(gains, pairs, title="mean")
     marks = [paper_mark(gains, pair) if pair else "" for pair in pairs]
     cells = [cell + mark for cell, mark in zip(estimates.cells, marks, strict=True)]
+    if not any(others[0].cells):  # one seed has no interval
+        return [Column(gain_title(gains), cells)]
     return [estimates._replace(cells=cells), *others]
 
 

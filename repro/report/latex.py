@@ -23,6 +23,7 @@ _PREAMBLE = rf"""% Written by `repro report`.
 _SNIPPET = f"% Written by `repro report`. It needs {_PACKAGES}"
 # A table that is wider than the text is shrunk to fit.
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_JOURNAL_COLUMN = 90  # characters, past which a table spans both columns, or it would be too small
 _LONG_CELL = 45  # characters, past which a column is set as paragraphs
 
 _SYMBOLS = {
@@ -86,31 +87,34 @@ def document(sections: list[Section], figures: list[Figures], labels: list[str])
 
 
 def _table(sheet: Sheet, label: str) -> str:
+    characters = sum(max(map(len, [column.title, *column.cells])) + 2 for column in sheet.columns)
+    environment = "table*" if characters > _JOURNAL_COLUMN else "table"
     lines = [
-        r"\begin{table}[htbp]",
+        rf"\begin{{{environment}}}[htbp]",
         r"\centering",
         rf"\caption{{{escape(sheet.caption)}}}",
         rf"\label{{tab:{label}}}",
-        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+        r"\medskip\small\setlength{\tabcolsep}{4pt}",
         f"{_FITTED}{{%",
         _tabular(sheet) + "}",
-        r"\end{table}",
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines)
 
 
 def _figure(file: str, caption: str) -> str:
-    """A plot is drawn at the size that it is printed. A photograph fills the line."""
-    size = r"[width=\linewidth,height=0.8\textheight,keepaspectratio]"
+    """A plot is drawn at the size that it is printed. A photograph fills the page's width."""
+    environment, picture = "figure", rf"{_FITTED}{{\includegraphics{{{file}}}}}"
+    if file.endswith(".jpg"):
+        size = r"[width=\linewidth,height=0.8\textheight,keepaspectratio]"
+        environment, picture = "figure*", rf"\includegraphics{size}{{{file}}}"
     lines = [
-        r"\begin{figure}[htbp]",
+        rf"\begin{{{environment}}}[htbp]",
         r"\centering",
-        rf"\includegraphics{size}{{{file}}}"
-        if file.endswith(".jpg")
-        else rf"{_FITTED}{{\includegraphics{{{file}}}}}",
+        picture,
         rf"\caption{{{escape(caption)}}}",
         rf"\label{{fig:{Path(file).stem}}}",
-        r"\end{figure}",
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines)
 
@@ -136,6 +140,8 @@ def _cell(column: Column, line: int) -> str:
     cell = escape(column.cells[line])
     if column.text:
         return cell
+    if not cell and TICK not in column.cells:
+        return "--"
     cell = cell.replace("-", "$-$").replace("+", "$+$")
     if line in column.best:  # the mean, and not its spread
         mean, *spread = cell.split(" ")

@@ -1,10 +1,12 @@
 """The sentences that say how a table's figures were made."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from repro.data.dataset import DataUsed
 from repro.progress import counted
 from repro.recipes.metrics import AITOD_SIZES, COCO_SIZES
+from repro.recipes.recipe import FILE_ORIGINS, Origin
 from repro.report.floors import floor_note
 from repro.report.gains import Gains, is_paired
 from repro.report.scores import TIDE_NOTE
@@ -46,17 +48,18 @@ def training(data: DataUsed) -> str:
     return f"Trained on {data.train_images:,} images of {data.name}{caveat}."
 
 
-def scoring(table: Table) -> list[str]:
-    """What is not so of every row names those that it is so of."""
+def scoring(table: Table, briefly: bool = False) -> list[str]:
+    """What is not so of every row names its rows. `briefly`, their own settings are left out."""
     rows = [row for row in table.rows if row.evaluations]
     said = {table.data.caveat} if table.data and _results(table) else set()
+    are_alike = len({tuple(_inference(row)) for row in rows}) == 1
     rows_by_sentence = defaultdict(list)
     for row in rows:
         evaluated = row.evaluations[0]
         images = counted(evaluated.images, "image")
         sentences = [
             f"Scored on {evaluated.dataset} {evaluated.split} ({images}) under {table.protocol}",
-            *_inference(row),
+            *([] if briefly and not are_alike else _inference(row)),
             *(
                 f"Caveat: {caveat}"
                 for caveat in dict.fromkeys(c for one in row.evaluations for c in one.caveats)
@@ -82,7 +85,7 @@ def _inference(row: TableRow) -> list[str]:
     return [f"Predicted {', '.join(settings)}"] if settings else []
 
 
-def origins(table: Table) -> list[str]:
+def origins(table: Table, among: Sequence[Origin] = FILE_ORIGINS) -> list[str]:
     """Of the rows that were not trained here."""
     sentences = {
         "weights": "Checkpoints that were trained elsewhere",
@@ -90,8 +93,8 @@ def origins(table: Table) -> list[str]:
         "logs": "As logged by ultralytics, under its own scorer",
     }
     return [
-        f"{sentence}: {', '.join(names)}."
-        for origin, sentence in sentences.items()
+        f"{sentences[origin]}: {', '.join(names)}."
+        for origin in among
         if (names := [row.label for row in table.measured if row.origin == origin])
     ]
 

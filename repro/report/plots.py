@@ -30,41 +30,46 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     table, gains, figures = analysis.table, analysis.shown, {}
     title = metric_of(gains.metric).title
 
-    def path_and_caption(name: str, says: str) -> tuple[Path, str]:
+    def path_and_caption(name: str, says: list[str]) -> tuple[Path, str]:
         path = stem.with_name(f"{stem.name}-{name}{suffix}")
-        figures[path.name] = " ".join([says, *captions.setting(table)])
+        figures[path.name] = " ".join(says)
         return path, figures[path.name]
 
-    def add(name: str, says: str, draw: Callable[[Axes], None], height: float = HEIGHT) -> None:
+    def add(
+        name: str, says: list[str], draw: Callable[[Axes], None], height: float = HEIGHT
+    ) -> None:
         with plot(*path_and_caption(name, says), height) as axes:
             draw(axes)
 
+    setting, caveats = captions.setting(table), captions.caveats(table)
     if measured := gains.measured():
-        says = " ".join([f"{title} gain over {gains.against}.", *captions.gain_marks(gains, "")])
+        says = [f"{title} gain over {gains.against}.", *captions.gain_marks(gains, ""), *setting]
         add("gains", says, partial(_gains, gains), _height(len(measured), least=1.1))
+    has_bars = any(row.spread(gains.metric) for row in table.rows)
+    bars = ["Bars are the standard deviation over seeds."] if has_bars else []
     for cost in _costs(table):
-        says = f"{title} against {metric_of(cost).title}. Bars are the standard deviation."
+        says = [f"{title} against {metric_of(cost).title}.", *bars, *setting]
         add("cost" if cost.startswith("gflops") else cost, says, partial(_cost, table, cost))
     if len(table.classes) > 1:
         height = _height(len(table.classes) * max(len(table.measured) / 5, 1))
-        add("classes", "AP50 by class.", partial(_classes, table), height)
+        add("classes", ["AP50 by class.", *setting], partial(_classes, table), height)
     for number, sweep in enumerate(sweeps(table), 1):
         name = "sweep" if number == 1 else f"sweep-{number}"
-        add(name, f"{title} against {sweep.key}.", partial(_sweep, table, sweep))
+        add(name, [f"{title} against {sweep.key}.", *setting], partial(_sweep, table, sweep))
     if any(run.history() for run in table.runs):
-        add("learning", curves.learning_caption(table), partial(curves.learning, table))
+        add("learning", [curves.learning_caption(table), *caveats], partial(curves.learning, table))
     if terms := curves.loss_terms(table):
-        with panels(
-            *path_and_caption("losses", curves.LOSSES), len(terms), 0.4 + len(terms)
-        ) as axes:
+        path, caption = path_and_caption("losses", [curves.LOSSES, *caveats])
+        with panels(path, caption, len(terms), 0.4 + len(terms)) as axes:
             curves.losses(table, dict(zip(terms, axes, strict=True)))
     if any(row.evaluations for row in table.rows):
-        add("precision", curves.precision_caption(table.protocol), partial(curves.precision, table))
+        says = [curves.precision_caption(table.protocol), *setting]
+        add("precision", says, partial(curves.precision, table))
     if table.with_errors and any(row.errors for row in table.rows):
-        add("errors", error_plots.ERRORS, partial(error_plots.errors, table))
+        add("errors", [error_plots.ERRORS, *setting], partial(error_plots.errors, table))
         for number, row in enumerate(table.rows, 1):
             if row.errors:
-                says = error_plots.confusion_caption(row.label)
+                says = [error_plots.confusion_caption(row.label), *captions.setting(table, [row])]
                 add(f"confusion-{number}", says, partial(error_plots.confusion, row.errors))
     return figures
 

@@ -63,9 +63,8 @@ class Scenes:
         panels = [_panel(split, scene, side, *row) for scene in scenes for row in shown.items()]
         path = stem.with_name(f"scenes-{stem.name}.jpg")
         write_output(path, draw.encoded(draw.image_grid(panels, len(rows)), path.suffix))
-        return {
-            path.name: " ".join([_CAPTION.format(rows=", ".join(shown)), *captions.setting(table)])
-        }
+        caption = [_CAPTION.format(rows=", ".join(shown)), *captions.setting(table, rows)]
+        return {path.name: " ".join(caption)}
 
     def _rows_of(self, table: Table) -> list[TableRow]:
         drawable = {row.name: row for row in table.rows if row.evaluations and not table.stale}
@@ -127,4 +126,4 @@ def _panel(split: Split, scene: int, side: int, name: str, detections: Detection
     for kind, (boxes, colour) in marks.items():
         draw.draw_boxes(image, boxes * gain, colour, crossed=kind == "false")
     counts = {f"{len(boxes)} {kind}": colour for kind, (boxes, colour) in marks.items()}
-    return draw.with_legend_below(image, {name: draw.WHITE} | counts)
+    return draw.with_legend_below(image, {name: draw.WHITE} | counts, scale=2)  # 8 pt in print

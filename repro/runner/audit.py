@@ -9,7 +9,7 @@ from repro.detectors.build import noise_images
 from repro.devices.choose import CPU
 from repro.devices.describe import timing_hardware
 from repro.devices.tuning import configure_torch
-from repro.inference.latency import CALLS_PER_TURN, deployed, time_in_turns, turn
+from repro.inference.latency import CALLS_PER_TURN, before_nms, deployed, time_in_turns, turn
 from repro.inference.reparameterize import reparameterized
 from repro.progress import track
 from repro.recipes.catalog import Recipes
@@ -46,7 +46,7 @@ def audit(
         if timed_on:
             fused = deployed(reparameterized(network), stopwatch, timed_on)
             images = noise_images(CALLS_PER_TURN * stopwatch.batch, (model.imgsz, model.imgsz))
-            turns.append(turn(fused, images, stopwatch, timed_on))
+            turns.append(turn(before_nms(fused), images, stopwatch, timed_on))
     if timed_on:
         configure_torch(timed_on)
         times = time_in_turns(turns, stopwatch.batch, timed_on)

@@ -54,7 +54,7 @@ def _measure(
 ) -> Latencies:
     from repro.devices.describe import timing_hardware
     from repro.devices.tuning import configure_torch
-    from repro.inference.latency import CALLS_PER_TURN, deployed, time_in_turns, turn
+    from repro.inference.latency import CALLS_PER_TURN, before_nms, deployed, time_in_turns, turn
     from repro.inference.reparameterize import reparameterized
 
     configure_torch(device := timing_device(evaluator.device(), stopwatch))
@@ -65,7 +65,8 @@ def _measure(
         split = evaluator.labelled_split(dataset, evaluated.split)[1]
         images = _square_images(split, model.settings.imgsz, CALLS_PER_TURN * stopwatch.batch)
         with_nms = partial(detector.predict, max_det=NMS_MAX_DET, min_score=NMS_MIN_SCORE)
-        turns += [turn(call, images, stopwatch, device) for call in (detector.network, with_nms)]
+        calls = before_nms(detector.network), with_nms
+        turns += [turn(call, images, stopwatch, device) for call in calls]
     hardware = timing_hardware(device)
     notice(f"Timing the rows in turns, on {hardware}.")
     times = time_in_turns(turns, stopwatch.batch, device)
