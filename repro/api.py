@@ -1,33 +1,41 @@
-"""For notebooks: load a recipe, run it, and get its results as a DataFrame."""
+"""For notebooks: what the commands do, with their options as keyword arguments."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import pandas as pd
 
+from repro.data.source_guard import outside_sources
 from repro.devices.cpu.tuning import limit_openmp_spin
+from repro.devices.guest import as_guest
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import counted
 from repro.recipes import catalog
 from repro.recipes.changes import change, merge_changes, with_absolute_paths
-from repro.recipes.evaluation import Evaluation
-from repro.recipes.metrics import View
 from repro.recipes.recipe import Conditions, Recipe
 from repro.report.collect import Collector
 from repro.report.imported import as_recipe
 from repro.report.options import ReportOptions, require_evaluated
-from repro.report.records import records
+from repro.report.publish import Format, write_report
+from repro.report.records import epoch_records, records
+from repro.report.score_request import ScoreRequest
 from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.imported import imported_tables
-from repro.results.records import Checkpoint, StepChoice
-from repro.runner.execute import execute, parse_devices, unfinished
+from repro.results.records import StepChoice
+from repro.runner.execute import Worker, execute, parse_devices, unfinished
+from repro.runner.models import PredictRequest
 from repro.runner.plan import plan, register
 from repro.schema import from_options
-from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
+
+__all__ = ["Study", "load", "predict", "score"]
+
+Names = str | Sequence[str]  # one, or several
+AnyPath = str | Path
 
 
 @dataclass(frozen=True)
@@ -38,16 +46,19 @@ class Study:
     recipe: Recipe
     home: Path
 
+    @as_guest()
     def run(
         self,
         *,
-        rows: Sequence[str] | None = None,
-        seeds: int | None = None,
+        rows: Names | None = None,
+        seeds: int | Sequence[int] | None = None,
         dataset: str | None = None,
         smoke: bool = False,
         changes: Mapping[str, object] | None = None,
-        device: str = "auto",
+        device: str | int = "auto",
+        threads: int | None = None,
         step: StepChoice = "auto",
+        tensorboard: bool = False,
     ) -> pd.DataFrame:
         """As `repro run`, with `changes` for `--set`. Returns the table under this setting."""
         if self.name in imported_tables(self.home):
@@ -58,58 +69,114 @@ class Study:
         conditions = Conditions(
             smoke=smoke, changes=with_absolute_paths(merge_changes(*layers).stated(), Path())
         )
-        recipes = {self.name: self.recipe}
+        recipes, devices = {self.name: self.recipe}, parse_devices(str(device))
+        like = Worker(devices[0], threads, step, tensorboard=tensorboard)
         limit_openmp_spin()
-        jobs = plan(self.home, recipes, conditions, list(rows) if rows else None, seeds, dataset)
+        jobs = plan(self.home, recipes, conditions, _listed(rows), seeds, dataset)
         folders = register(jobs)
-        execute(
-            self.home, folders, parse_devices(device), threads=None, step=step, own_process=False
-        )
+        execute(self.home, folders, devices, like)
         if failed := unfinished(folders):
             raise WorkError(f"{counted(len(failed), 'run')} failed. See {failed[0].log_file}")
         requests = [request for job in jobs for request in job.requests]
-        collector = Collector(self.home, ReportOptions(device=parse_devices(device)[0]))
+        collector = Collector(self.home, ReportOptions(device=devices[0]))
         require_evaluated(tables := collector.tables_of(recipes, requests))
         return _frame(tables)
 
-    def results(
-        self,
-        *,
-        protocol: str | None = None,
-        checkpoint: Checkpoint | None = None,
-        earlier: bool = False,
-        columns: Sequence[str] | None = None,
-        metric: str | None = None,
-        against: str | None = None,
-        split: str | None = None,
-        imgsz: int | None = None,
-        nms_iou: float | None = None,
-        slice: bool | None = None,
-        errors: bool = False,
-        device: str = "auto",
-    ) -> pd.DataFrame:
+    @as_guest()
+    def results(self, *, columns: Names | None = None, **options: Any) -> pd.DataFrame:
         """As `repro report --json`: a line for each row, under each setting that has been run."""
-        options = ReportOptions(
-            known_protocol(protocol),
-            checkpoint,
-            earlier,
-            errors,
-            from_options(Evaluation, split=split, imgsz=imgsz, nms_iou=nms_iou, slice=slice),
-            from_options(View, columns=columns, metric=metric, against=against),
-            device=parse_devices(device)[0],
-        )
-        return _frame(Collector(self.home, options).tables([self.name]))
+        asked = ReportOptions.of(columns=_listed(columns), **options)
+        return _frame(Collector(self.home, asked).tables([self.name]))
+
+    def histories(self) -> pd.DataFrame:
+        """A line for each epoch of each run, finished or not, with its losses and accuracy."""
+        options = ReportOptions(device=None, for_reading=True)
+        tables = Collector(self.home, options).tables([self.name])
+        return pd.DataFrame(epoch_records(tables))
+
+    @as_guest()
+    def report(
+        self,
+        out: AnyPath,
+        *,
+        format: Format = "markdown",
+        columns: Names | None = None,
+        scenes: bool = False,
+        scene_rows: Names | None = None,
+        scene_images: Names | None = None,
+        **options: Any,
+    ) -> dict[str, Path]:
+        """As `repro report --out`. Returns the page and its figures, by their files' stems."""
+        if format not in get_args(Format):
+            raise InputError(unknown("format", format, get_args(Format)))
+        options |= {"columns": _listed(columns), "for_reading": format in ("markdown", "latex")}
+        collector = Collector(self.home, ReportOptions.of(**options))
+        tables, picked = collector.tables([self.name]), (_listed(scene_rows), _listed(scene_images))
+        analyses = list(map(Analysis, tables))
+        files = write_report(collector, analyses, format, Path(out).expanduser(), scenes, *picked)
+        require_evaluated(tables)
+        return {file.stem: file for file in files}
 
 
-def load(recipe: str | Path, home: str | Path | None = None) -> Study:
-    """A recipe by name, alias or path, or an imported table. `home` is the workspace."""
-    folder = Path(home).expanduser().resolve() if home else workspace()
-    if (name := str(recipe)) in (imported := imported_tables(folder)):
-        return Study(name, as_recipe(imported[name]), folder)
-    (name, loaded), *others = catalog.find([name]).items()
+def load(
+    recipe: AnyPath | Mapping[str, Any], home: AnyPath | None = None, *, name: str = "recipe"
+) -> Study:
+    """A recipe by name, alias or path, an imported table, or a dict, whose table takes `name`."""
+    folder = _workspace(home)
+    if isinstance(recipe, Mapping):
+        recipe = catalog.save(recipe, folder / "results" / "recipes", name)
+    if (wanted := str(recipe)) in (imported := imported_tables(folder)):
+        return Study(wanted, as_recipe(imported[wanted]), folder)
+    (full_name, loaded), *others = catalog.find([wanted]).items()
     if others:
         raise InputError("load one recipe at a time.")
-    return Study(name, loaded, folder)
+    return Study(full_name, loaded, folder)
+
+
+@as_guest()
+def score(
+    predictions: AnyPath,
+    *,
+    home: AnyPath | None = None,
+    plot: AnyPath | None = None,
+    annotations: AnyPath | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """As `repro score --json`, of a run, a checkpoint or result files."""
+    request = from_options(ScoreRequest, annotations=annotations and str(annotations), **options)
+    folder, figure = _workspace(home), Path(plot).expanduser() if plot else None
+    card = request.scorecard(folder, str(predictions))
+    if figure:
+        with outside_sources(folder, figure):
+            card.draw(figure)
+    return card.as_json()
+
+
+@as_guest()
+def predict(
+    model: AnyPath,
+    sources: AnyPath | Sequence[AnyPath],
+    *,
+    home: AnyPath | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """As `repro predict`. Returns a line for each box, with the output's folder in `attrs`."""
+    listed = [sources] if isinstance(sources, str | Path) else sources
+    paths = [Path(source).expanduser() for source in listed]
+    found = from_options(PredictRequest, **options).predict(_workspace(home), str(model), paths)
+    boxes = json.loads((found.folder / "predictions.json").read_bytes())
+    keys = ["image_id", "file_name", "category_id", "category_name", "bbox", "score"]
+    frame = pd.DataFrame(boxes) if boxes else pd.DataFrame(columns=keys)
+    frame.attrs["folder"] = str(found.folder)
+    return frame
+
+
+def _workspace(home: AnyPath | None) -> Path:
+    return Path(home).expanduser().resolve() if home else workspace()
+
+
+def _listed(names: Names | None) -> list[str] | None:
+    return (names.split(",") if isinstance(names, str) else list(names)) if names else None
 
 
 def _frame(tables: list[Table]) -> pd.DataFrame:

@@ -3,8 +3,10 @@
 import errno
 import re
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from importlib.util import find_spec
+
+_PLAINLY_MEANT = 0.7  # as alike as a word of four letters with two of them swapped
 
 
 class InputError(Exception):
@@ -19,9 +21,31 @@ def unknown(kind: str, name: object, valid: Iterable[str], listed: bool = True) 
     """Say that `name` is not a known `kind`, and offer the nearest one that is."""
     choices = list(dict.fromkeys(valid))
     message = f"unknown {kind} '{name}'."
-    if nearest := get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5):
-        message += f" Did you mean '{nearest[0]}'?"
+    if nearest := _misspelt(str(name), choices):
+        message += f" Did you mean '{nearest}'?"
     return f"{message} Choose from: {', '.join(choices)}." if choices and listed else message
+
+
+def _misspelt(name: str, choices: list[str]) -> str | None:
+    """The one choice that is plainly meant. One that is merely similar would mislead."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    likeness = {
+        folded: SequenceMatcher(None, name.lower(), folded).ratio()
+        for folded in get_close_matches(name.lower(), by_folded, n=2, cutoff=_PLAINLY_MEANT)
+    }
+    best = [folded for folded in likeness if likeness[folded] == max(likeness.values())]
+    return by_folded[best[0]] if len(best) == 1 else None
+
+
+def refuse(reason: str, **given: object) -> None:
+    """Refuse options that were given where they cannot apply."""
+    flags = [
+        f"--{name.replace('_', '-')}"
+        for name, value in given.items()
+        if value is not None and value is not False
+    ]
+    if flags:
+        raise InputError(f"{' and '.join(flags)} {'goes' if len(flags) == 1 else 'go'} {reason}")
 
 
 def require_extra(extra: str, *modules: str, then: str = "") -> None:

@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shutil
+import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
 from typing import BinaryIO, Self
 from uuid import uuid4
 
@@ -16,6 +18,7 @@ from repro.errors import InputError, WorkError
 
 # An empty file that marks a folder of ours under a source. Readers do not search such a folder.
 NOT_DATA = ".repro-not-data"
+_WINDOWS_WAITS = (0.01, 0.1, 0.4, 1.5, 3, 5)  # seconds
 
 
 def decode(content: bytes, origin: object) -> str:
@@ -43,6 +46,24 @@ def is_taken(path: Path) -> bool:
     return os.path.lexists(path)
 
 
+def relative_path(path: str | Path, root: Path) -> str:
+    """With forward slashes. It is absolute if it is on another of Windows' drives than `root`."""
+    try:
+        return PurePath(os.path.relpath(path, root)).as_posix()
+    except ValueError:
+        return PurePath(path).as_posix()
+
+
+def replace_file(source: Path, target: Path) -> None:
+    """On Windows, wait while a reader such as `repro status` or a virus scanner has either open."""
+    for seconds in _WINDOWS_WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
+
+
 @contextmanager
 def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is whole and on the disk."""
@@ -53,8 +74,8 @@ def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryI
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as and path.exists():
-            path.replace(keep_old_as)
-        draft.replace(path)
+            replace_file(path, keep_old_as)
+        replace_file(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -69,6 +90,8 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
+        if folder.exists():
+            folder.rmdir()  # Windows replaces no folder, even an empty one
         draft.replace(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -118,12 +141,12 @@ def remove_drafts(folder: Path, pattern: str = "*") -> None:
             draft.unlink()
 
 
-def require_space(folder: Path, needed: int, purpose: str) -> None:
+def require_space(folder: Path, needed: int, purpose: str, variable: str = "REPRO_HOME") -> None:
     """Stop before work that would fill the disk."""
     if (free := shutil.disk_usage(folder).free) < needed:
         raise WorkError(
             f"{purpose} needs {needed / 1e9:.2f} GB in {folder}, and {free / 1e9:.2f} GB is free. "
-            "Make room, or set REPRO_HOME to a folder on another disk."
+            f"Make room, or set {variable} to a folder on another disk."
         )
 
 

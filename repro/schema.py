@@ -93,7 +93,10 @@ def from_options(kind: type[Document], **options: Any) -> Document:
         return kind.model_validate(given)
     except ValidationError as errors:
         first = errors.errors()[0]
-        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {explain(first)}") from None
+        if not first["loc"]:  # from Python, an option that there is not
+            raise InputError(explain(first)) from None
+        option = f"--{str(first['loc'][0]).replace('_', '-')} {first['input']}"
+        raise InputError(f"{option}: {explain(first)}") from None
 
 
 def explain(error: ErrorDetails) -> str:

@@ -42,10 +42,9 @@ def test_the_reports_page_works_as_written(home, repro):
 
 
 def test_every_recipe_of_the_papers_is_in_their_map():
-    reported = [arguments[1:] for arguments in commands_on(DOCS / "papers.md")]
+    reported = [words for command, *words in commands_on(DOCS / "papers.md") if command == "report"]
     names = [word for words in reported for word in takewhile(lambda w: w[0] != "-", words)]
-    mapped = catalog.find([name for name in names if name not in ("visdrone", "full")])
-    assert mapped.keys() == catalog.built_in().keys() - {"controls"}
+    assert catalog.find(names).keys() == catalog.built_in().keys() - {"controls"}
 
 
 def test_the_tutorial_works_as_written(smoke, home, repro):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -56,7 +57,8 @@ def cache(config: BenchConfig) -> list[Timing]:
         if not convert:
             description = {"train": "images/train", "val": "images/val", "names": index.classes}
             (copy / "data.yaml").write_text(yaml.safe_dump(description), encoding="utf-8")
-        os.sync()  # so that neither side waits for the copy to reach the disk
+        if sys.platform != "win32":
+            os.sync()  # so that neither side waits for the copy to reach the disk
         ours = run_module("repro.bench.our_side", copy, config.imgsz, home=home)
         stock = _run_stock(
             home,

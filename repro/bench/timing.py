@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from repro.devices.cpu.tuning import SPIN_COUNT
 from repro.devices.timing import time_call
 from repro.devices.tuning import configure_torch
 from repro.errors import WorkError
+from repro.workspace import CACHE_VARIABLE
 
 Work = Callable[[], object]
 _work: Work  # set only in a process that `subprocess_timer` started
@@ -99,15 +100,34 @@ def run_module(module: str, *arguments: object, home: Path) -> ProcessResult:
     command = [sys.executable, "-m", module, *map(str, arguments)]
     environment = os.environ | {"REPRO_HOME": str(home)}
     environment.pop(SPIN_COUNT, None)  # repro's OpenMP tuning, which ultralytics must not inherit
-    with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
+    environment.pop(CACHE_VARIABLE, None)  # a cold cache is made in the scratch folder
+    environment["PYTHONIOENCODING"] = "utf-8"
+    with TemporaryFile() as output, TemporaryFile() as errors:
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=errors, env=environment, cwd=home)
-        _, status, usage = os.wait4(child.pid, 0)
+        peak_bytes = _wait_for_peak_bytes(child)
         elapsed = time.perf_counter() - started
-        child.returncode = status  # tells Popen that `wait4` has reaped it
         output.seek(0)
         errors.seek(0)
-        if status:
-            raise WorkError(f"{module} failed in the benchmark:\n{errors.read()[-2000:]}")
-        bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-        return ProcessResult(elapsed, usage.ru_maxrss * bytes_per_unit / 1e9, output.read())
+        if child.returncode:
+            said = errors.read()[-2000:].decode(errors="replace")
+            raise WorkError(f"{module} failed in the benchmark:\n{said}")
+        return ProcessResult(elapsed, peak_bytes / 1e9, output.read().decode(errors="replace"))
+
+
+def _wait_for_peak_bytes(child: subprocess.Popen[bytes]) -> int:
+    """Of the largest process among the child and its own children."""
+    if sys.platform == "win32":
+        import psutil
+
+        peak = 0
+        while child.poll() is None:  # Windows tells this only of a process that is alive
+            with suppress(psutil.Error):
+                parent = psutil.Process(child.pid)
+                family = (parent, *parent.children(recursive=True))
+                peak = max(peak, *(process.memory_info().rss for process in family))
+            time.sleep(0.05)
+        return peak
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)  # tells Popen that it has been reaped
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

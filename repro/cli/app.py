@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from repro.cli import costs, data, deploy, measure, recipes, report, runs, score
+from repro.cli import costs, data, deploy, measure, recipes, report, runs, score, status
+from repro.cli.help import Command, Group
 from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.errors import InputError, WorkError, is_out_of_memory
 from repro.progress import notice
@@ -17,6 +18,7 @@ from repro.progress import notice
 app = typer.Typer(
     help="Reproduce the tables of two papers on YOLOv8 for drones, and test your own ideas.",
     epilog="Example: repro run table6 --smoke\n\nData and results go to $REPRO_HOME, or else here.",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -28,8 +30,8 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "audit": costs.audit,
     "show": costs.show_layers,
     "run": runs.run,
-    "status": runs.status,
-    "remove": runs.remove,
+    "status": status.status,
+    "remove": status.remove,
     "report": report.report,
     "import": report.import_folders,
     "score": score.score,
@@ -39,8 +41,10 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "selftest": measure.selftest,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
-app.add_typer(data.app, name="data")
+    app.command(_name, cls=Command)(_command)
+for _info in data.app.registered_commands:
+    _info.cls = Command
+app.add_typer(data.app, name="data", cls=Group)
 
 
 def _show_version(requested: bool) -> None:

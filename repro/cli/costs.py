@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from repro.cli.options import Batch, Device, Half, Json, Modules, one_device, print_json, refuse
-from repro.errors import InputError, unknown
+from repro.cli.options import Batch, Device, Half, Json, Modules, print_json
+from repro.errors import InputError, refuse, unknown
 from repro.recipes import catalog
 from repro.recipes.model_requests import ModelOptions, is_model_file
 from repro.recipes.recipe import Recipe
@@ -15,6 +15,7 @@ from repro.report.layers import layer_notes, layer_sheet
 from repro.report.sources import short_path, source
 from repro.report.terminal import say, show
 from repro.results.latencies import Stopwatch
+from repro.runner.execute import one_device
 from repro.schema import from_options
 from repro.workspace import workspace
 

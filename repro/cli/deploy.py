@@ -13,16 +13,14 @@ from repro.cli.options import (
     NmsIou,
     Slice,
     WhichEpoch,
-    one_device,
-    refuse,
 )
 from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
-from repro.errors import InputError
+from repro.errors import InputError, refuse
 from repro.files import is_taken
 from repro.progress import counted, notice
-from repro.recipes.evaluation import Inference
 from repro.report.terminal import say
+from repro.runner.execute import one_device
 from repro.schema import from_options
 from repro.workspace import workspace
 
@@ -53,19 +51,22 @@ def predict(
 
     Example: repro predict 3f2a9c photos/ flight.mp4 --slice
     """
-    from repro.cli.models import open_model
-    from repro.runner.predict import fresh_folder, media_in, predict_media
+    from repro.runner.models import PredictRequest
 
-    if heatmap:
-        refuse("without --heatmap, which is of the whole image.", slice=sliced)
-    inference = from_options(Inference, imgsz=imgsz, nms_iou=nms_iou, slice=sliced)
-    trained, media = open_model(model, checkpoint, modules, inference), media_in(sources)
-    out = out or fresh_folder(workspace() / "predictions", trained.name)
-    with outside_sources(workspace(), out):
-        heat = trained.heat_function(one_device(device), min_score) if heatmap else None
-        detect = trained.detect_function(one_device(device), min_score)
-        frames, objects = predict_media(detect, trained.classes, media, out, heat)
-    say(f"Found {counted(objects, 'object')} in {counted(frames, 'image')}. Wrote {out}")
+    request = from_options(
+        PredictRequest,
+        out=out,
+        min_score=min_score,
+        heatmap=heatmap,
+        slice=sliced,
+        checkpoint=checkpoint,
+        modules=modules,
+        imgsz=imgsz,
+        nms_iou=nms_iou,
+        device=device,
+    )
+    folder, images, objects = request.predict(workspace(), model, sources)
+    say(f"Found {counted(objects, 'object')} in {counted(images, 'image')}. Wrote {folder}")
 
 
 def export(
@@ -97,7 +98,7 @@ def export(
 
     Example: repro export 3f2a9c --format onnx --out model.onnx
     """
-    from repro.cli.models import open_model
+    from repro.runner.models import ModelRequest
 
     home = workspace()
     if is_taken(out) and not out.is_dir():
@@ -107,8 +108,14 @@ def export(
         refuse(
             reason, dataset=dataset, split=split, slice=sliced, numbering=numbering, nms_iou=nms_iou
         )
-    inference = from_options(Inference, imgsz=imgsz, nms_iou=nms_iou, slice=sliced)
-    trained = open_model(model, checkpoint, modules, inference, numbering)
+    trained = from_options(
+        ModelRequest,
+        checkpoint=checkpoint,
+        modules=modules,
+        imgsz=imgsz,
+        nms_iou=nms_iou,
+        slice=sliced,
+    ).open(home, model, numbering)
     with outside_sources(home, out):
         if form == "onnx":
             from repro.inference.onnx import write_onnx

@@ -1,5 +1,6 @@
 """`repro bench` and `repro selftest`."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -7,14 +8,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from repro.bench.choices import NETWORKS, PARTS
-from repro.cli.options import Device, Json, Modules, names, one_device, print_json
+from repro.cli.options import Device, Json, Modules, names, print_json
 from repro.data.library import SMOKE, open_dataset
 from repro.errors import WorkError
 from repro.recipes.model_requests import check_imgsz
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
 from repro.results.records import StepChoice
-from repro.workspace import workspace
+from repro.runner.execute import one_device
+from repro.workspace import CACHE_VARIABLE, workspace
 
 _ON_REQUEST = [name for name, part in PARTS.items() if not part.by_default]
 
@@ -73,7 +75,7 @@ def bench(
     from repro.bench.suite import describe, run_suite
     from repro.devices.choose import pick_device
 
-    with TemporaryDirectory(prefix=".bench-", dir=home) as scratch:
+    with TemporaryDirectory(prefix=".bench-", dir=home, ignore_cleanup_errors=True) as scratch:
         torch_device = pick_device(device)
         kind = resolve_step(step, torch_device)
         config = BenchConfig(
@@ -139,7 +141,8 @@ def selftest(
     machine, results = machine_report(torch_device), []
     if not as_json:
         say("\n".join(f"{name}: {value}" for name, value in machine.items()))
-    with TemporaryDirectory(prefix="repro-selftest-") as folder:
+    os.environ.pop(CACHE_VARIABLE, None)  # or its images would be left there
+    with TemporaryDirectory(prefix="repro-selftest-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         dataset = open_dataset(scratch, SMOKE)
         config = BenchConfig(scratch, scratch, dataset, torch_device, imgsz, epochs=1, rounds=7)

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from repro.errors import InputError
 from repro.results.records import Checkpoint, StepChoice
-from repro.runner.execute import parse_devices
 from repro.scoring.protocols import PROTOCOLS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
@@ -66,21 +65,3 @@ def names(text: str | None) -> list[str] | None:
     if not (items := [item.strip() for item in text.split(",") if item.strip()]):
         raise InputError("a list of names is empty. Give names with commas between, as in a,b.")
     return items
-
-
-def refuse(reason: str, **given: object) -> None:
-    """Refuse options that were given where they cannot apply."""
-    flags = [
-        f"--{name.replace('_', '-')}"
-        for name, value in given.items()
-        if value is not None and value is not False
-    ]
-    if flags:
-        raise InputError(f"{' and '.join(flags)} {'goes' if len(flags) == 1 else 'go'} {reason}")
-
-
-def one_device(text: str) -> str:
-    first, *others = parse_devices(text)
-    if others:
-        raise InputError(f"--device {text}: this command uses one device.")
-    return first

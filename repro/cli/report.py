@@ -16,23 +16,17 @@ from repro.cli.options import (
     Protocol,
     Slice,
     names,
-    one_device,
 )
-from repro.data.source_guard import outside_sources
 from repro.errors import InputError, WorkError
 from repro.progress import notice
-from repro.recipes.evaluation import Evaluation
-from repro.recipes.metrics import METRICS, View
+from repro.recipes.metrics import METRICS
 from repro.report.collect import Collector
 from repro.report.options import ReportOptions, require_evaluated
-from repro.report.publish import Format, publish, render
+from repro.report.publish import SCENES_NEED_A_PAGE, Format, render, write_report
 from repro.report.terminal import show_report
 from repro.report.verdicts import Analysis, unsupported
 from repro.results.imported import import_runs
-from repro.results.latencies import Stopwatch
 from repro.results.records import Checkpoint
-from repro.schema import from_options
-from repro.scoring.protocols import known_protocol
 from repro.workspace import workspace
 
 
@@ -109,34 +103,34 @@ def report(
 
     Example: repro report table6 --format latex --out paper/tables
     """
-    scenes = scenes or bool(scene_rows or scene_images)
-    if scenes and (out is None or form in ("csv", "json")):
-        raise InputError("--scenes draws pictures, and needs --out with Markdown or LaTeX.")
+    if (scenes or scene_rows or scene_images) and out is None:
+        raise InputError(SCENES_NEED_A_PAGE)
     if as_json and out is None and form not in (None, "json"):
         raise InputError(f"--json and --format {form} both want standard output. Add --out.")
-    options = ReportOptions(
-        known_protocol(protocol),
-        checkpoint,
-        earlier,
-        errors,
-        from_options(Evaluation, split=split, imgsz=imgsz, nms_iou=nms_iou, slice=sliced or None),
-        from_options(View, columns=names(columns), metric=metric, against=against),
-        from_options(Stopwatch, batch=batch, half=half or None),
-        retime,
-        one_device(device),
+    options = ReportOptions.of(
+        protocol=protocol,
+        checkpoint=checkpoint,
+        earlier=earlier,
+        errors=errors,
+        split=split,
+        imgsz=imgsz,
+        nms_iou=nms_iou,
+        slice=sliced or None,
+        columns=names(columns),
+        metric=metric,
+        against=against,
+        batch=batch,
+        half=half or None,
+        retime=retime,
+        device=device,
+        for_reading=not (as_json or check or form in ("csv", "json")),
     )
     collector = Collector(workspace(), options)
     tables = collector.tables(recipes or [])
     analyses = [Analysis(table) for table in tables]
     if out is not None:
-        chosen = None
-        if scenes:
-            from repro.report.scenes import Scenes
-
-            chosen = Scenes(collector.evaluator, names(scene_rows), names(scene_images))
-            chosen.check(tables)
-        with outside_sources(collector.home, out):
-            page = publish(analyses, form or "markdown", out, chosen)
+        picked = names(scene_rows), names(scene_images)
+        page, *_ = write_report(collector, analyses, form or "markdown", out, scenes, *picked)
         notice(f"Wrote {page}")
     if as_json or (form and out is None):
         print(render(analyses, "json" if as_json or not form else form), end="")

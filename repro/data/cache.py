@@ -13,6 +13,7 @@ from repro.data.split import Split
 from repro.errors import InputError
 from repro.files import atomic_file, remove_drafts, require_space
 from repro.progress import track
+from repro.workspace import CACHE_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def scaled_images(split: Split, imgsz: int, folder: Path) -> ScaledImages:
     with FileLock(folder / ".lock"):
         if not path.is_file() or path.stat().st_size != starts[-1]:
             remove_drafts(folder)
-            require_space(folder, starts[-1], f"Caching {split.name} at {imgsz} pixels")
+            purpose = f"Caching {split.name} at {imgsz} pixels"
+            require_space(folder, starts[-1], purpose, CACHE_VARIABLE)
             with atomic_file(path) as file:
                 images = thread_map(load_scaled, range(len(split)))
                 for image in track(images, f"Caching {split.name}", len(split)):

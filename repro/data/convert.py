@@ -1,6 +1,7 @@
 """Converting a reader's samples to splits."""
 
 import os
+import posixpath
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from repro.data.readers.layouts import read_layout
 from repro.data.split import Kind, Split
 from repro.data.watch import Stamped
 from repro.errors import InputError, first_few, unknown
+from repro.files import relative_path
 from repro.progress import counted, notice, track
 
 
@@ -125,8 +127,8 @@ def _by_name(sample: Sample) -> tuple[str, Path]:
 def _relative_paths(paths: list[Path], root: Path) -> list[str]:
     """`relpath` is slow, so it is called once for each folder."""
     parts = [os.path.split(path) for path in paths]
-    folders = {folder: os.path.relpath(folder, root) for folder in {part[0] for part in parts}}
-    return [os.path.normpath(f"{folders[folder]}/{name}") for folder, name in parts]
+    folders = {folder: relative_path(folder, root) for folder in {part[0] for part in parts}}
+    return [posixpath.normpath(f"{folders[folder]}/{name}") for folder, name in parts]
 
 
 def _class_names(parsed: ParsedSource, source: Source, manifest: Manifest | None) -> list[str]:

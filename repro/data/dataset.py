@@ -17,6 +17,7 @@ from repro.errors import InputError, unknown
 from repro.files import digest
 from repro.progress import counted
 from repro.schema import Record, read_stored
+from repro.workspace import cache_elsewhere
 
 ARRAYS = ("sizes", "image", "boxes", "label", "kind")  # what is stored of a `Split`
 LISTS = ("files", "checksums", "image_ids")
@@ -51,6 +52,8 @@ class Dataset:
 
     @property
     def cache_folder(self) -> Path:
+        if shared := cache_elsewhere():  # workspaces may share it, and their datasets' names
+            return shared / f"{self.name}-{digest(str(self.folder.resolve()))}"
         return self.folder / "image-cache"
 
     @property

@@ -11,7 +11,7 @@ from filelock import FileLock
 from repro.data.manifest import Archive, Mirror
 from repro.data.transfer import MirrorError, parts_of, transfer
 from repro.errors import WorkError, is_disk_full
-from repro.files import digest, require_space
+from repro.files import digest, replace_file, require_space
 
 
 class DownloadError(WorkError):
@@ -72,7 +72,7 @@ def _get(
                 "command to resume."
             ) from None
         if (problem := problem_of(draft)) is None:
-            draft.replace(target)
+            replace_file(draft, target)
             for leftover in target.parent.glob(f"{target.name}.mirror*"):
                 leftover.unlink()
             return target

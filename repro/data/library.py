@@ -1,6 +1,7 @@
 """The datasets of a workspace: finding and opening them."""
 
 from pathlib import Path
+from shlex import quote
 from zipfile import is_zipfile
 
 from repro.data.advice import fetch_command
@@ -51,6 +52,11 @@ def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Datase
     """
     if name in subsets:
         raise InputError(f"{name} cannot be a subset of itself. Give the subset another name.")
+    if name.lower().endswith((".yaml", ".yml")) or Path(name).name != name:
+        raise InputError(
+            f"{name} is a path, and a dataset goes by its name. Name it once, and then use that: "
+            f"repro data add mine --from {quote(name)}"
+        )
     folder = dataset_folder(home, name)
     if (folder / INDEX).is_file():
         dataset, parent = Dataset.read(folder), None

@@ -28,7 +28,7 @@ class PresentData:
     """A workspace's datasets as they are now. Each is opened once."""
 
     def __init__(self, home: Path) -> None:
-        self._home = home
+        self.home = home
         self._names = dataset_names(home)
         self._datasets: dict[str, Dataset | None] = {}
         self._states: dict[tuple[str, str], DataState] = {}
@@ -63,9 +63,9 @@ class PresentData:
         """None if it is not in the workspace, or cannot be read."""
         if name in self._names and name not in self._datasets:
             try:
-                self._datasets[name] = open_dataset(self._home, name)
+                self._datasets[name] = open_dataset(self.home, name)
             except SourceGoneError:  # such as a disk that is not mounted
-                self._datasets[name] = Dataset.read(dataset_folder(self._home, name))
+                self._datasets[name] = Dataset.read(dataset_folder(self.home, name))
             except (InputError, OSError):
                 self._datasets[name] = None
         return self._datasets.get(name)

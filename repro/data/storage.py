@@ -110,4 +110,5 @@ def _remove_unused_splits(dataset: Dataset) -> None:
     fingerprints = tuple(entry.fingerprint for entry in splits.values())
     for cache in dataset.cache_folder.glob("*.rgb"):
         if not cache.name.startswith(fingerprints):
-            cache.unlink()
+            with suppress(PermissionError):  # on Windows, while a run has it mapped
+                cache.unlink()

@@ -12,6 +12,7 @@ import gdown
 import requests
 from rich.progress import DownloadColumn, TransferSpeedColumn
 
+from repro.files import replace_file
 from repro.progress import progress_bars
 
 TIMEOUT_SECONDS = 30
@@ -62,7 +63,7 @@ def _attempt(
     for part in parts[1:]:
         part.unlink()
     if size and parts and parts[0].stat().st_size >= size:  # there is no range left to ask for
-        parts[0].replace(path)
+        replace_file(parts[0], path)
         return
     get = partial(
         gdown.download,

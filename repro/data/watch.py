@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-from repro.files import digest, is_os_junk
+from repro.files import digest, is_os_junk, relative_path
 
 INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
 CONVERTED = "converted"  # the folder beside it, with the splits' arrays
@@ -41,7 +41,7 @@ class Watch:
 
     def relative_to(self, root: Path) -> Stamped:
         contents, names = (
-            sorted((os.path.relpath(path, root), stamp) for path, stamp in stamps.items())
+            sorted((relative_path(path, root), stamp) for path, stamp in stamps.items())
             for stamps in (self.contents, self.names)
         )
         watched, searched = ([path for path, _ in stamps] for stamps in (contents, names))

@@ -9,15 +9,16 @@ import torch
 from torch import nn
 
 from repro.devices.cpu.tuning import tune_malloc
+from repro.devices.guest import guest_cleanup
 from repro.devices.layout import set_layout
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def configure_torch(
-    device: torch.device, threads: int | None = None, own_process: bool = True
-) -> None:
-    """Set the process up for a device. Malloc is tuned only if the process is repro's own."""
+def configure_torch(device: torch.device, threads: int | None = None) -> None:
+    """Set the process up for a device. In another program's, only what can be undone is done."""
+    if cleanup := guest_cleanup.get():
+        cleanup.enter_context(_torch_settings_restored())
     if threads:
         torch.set_num_threads(threads)
     if device.type == "cuda":
@@ -26,19 +27,22 @@ def configure_torch(
         # From Ampere on, "float32" convolutions are otherwise TF32, with float16's 10-bit mantissa.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
-    elif own_process:
+    elif not cleanup:
         tune_malloc()
 
 
 @contextmanager
-def torch_flags_restored() -> Iterator[None]:
-    """Undo what `configure_torch` sets, for the sake of whatever else a notebook runs."""
+def _torch_settings_restored() -> Iterator[None]:
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
+    before, threads = (
+        (cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32),
+        torch.get_num_threads(),
+    )
     try:
         yield
     finally:
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+        torch.set_num_threads(threads)
 
 
 @contextmanager

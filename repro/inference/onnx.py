@@ -1,10 +1,12 @@
 """A YOLO network as ONNX, in the layout and with the metadata that ultralytics reads."""
 
 import io
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +43,7 @@ def write_onnx(network: nn.Module, classes: list[str], imgsz: int, out: Path) ->
     """Write the fused network, once ONNX Runtime has been seen to give its outputs."""
     if not isinstance(network, YoloNetwork):
         raise InputError("only YOLO rows can be exported as ONNX.")
-    require_extra("onnx", "onnx", "onnxruntime")
+    require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
     import onnx
 
     unfused, network = deepcopy(network).eval(), reparameterized(network)
@@ -75,24 +77,36 @@ def write_onnx(network: nn.Module, classes: list[str], imgsz: int, out: Path) ->
 
 
 def _exported(network: nn.Module, images: Tensor) -> bytes:
-    buffer = io.BytesIO()
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # about sizes becoming constants
-            patch("torch._C._jit_onnx_log"),  # which prints the whole graph on a failure
-        ):
-            torch.onnx.export(
+        with _quietly():
+            program = torch.onnx.export(
                 network,
                 (images,),
-                buffer,  # type: ignore[arg-type]
                 input_names=["images"],
                 output_names=["output0"],
                 opset_version=OPSET,
-                dynamo=False,
+                dynamo=True,
+                verbose=False,
             )
-    except RuntimeError as error:  # a user's module may use an operator that ONNX lacks
-        raise WorkError(f"torch cannot export this network ({first_line(error)})") from None
-    return buffer.getvalue()
+    except RuntimeError as error:  # a user's module may branch on a tensor, or use a rare operator
+        cause = first_line(error.__cause__ or error)
+        raise WorkError(f"torch cannot export this network ({cause})") from None
+    assert program
+    ClearMetadataAndDocStringPass()(program.model)  # its stack traces hold the user's paths
+    return program.model_proto.SerializeToString()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of what does not concern us, and prints the whole graph on a failure."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _run(content: bytes, images: Tensor) -> Tensor:

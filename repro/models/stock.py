@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,11 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image
+
+from repro.errors import InputError
+
+VERSION = "8.4.190"
+_DIST, _INIT = "ultralytics-opencv-headless", "ultralytics/__init__.py"
 
 
 @contextmanager
@@ -53,6 +60,22 @@ def ultralytics_attribute(name: str) -> Any:
     return getattr(import_module(module), attribute)
 
 
+def _require_our_ultralytics() -> None:
+    """Its blocks are part of our numerics, and a run records the version that pip installed."""
+    spec = find_spec("ultralytics")
+    found = Path(spec.origin).resolve() if spec and spec.origin else None
+    installed = [Path(str(one.locate_file(_INIT))).resolve() for one in distributions(name=_DIST)]
+    if found and found in installed and f'__version__ = "{VERSION}"' in found.read_text("utf-8"):
+        return
+    culprit = f"another, in {found.parent}" if found else "none"
+    raise InputError(
+        f"repro needs ultralytics {VERSION} as it installs it, and Python finds {culprit}. Give "
+        "repro a virtual environment of its own, with no ultralytics on PYTHONPATH. To use your "
+        "own modules, name their file in a recipe, as `model: {modules: FILE.py}`."
+    )
+
+
+_require_our_ultralytics()
 with _isolated_import():
     from ultralytics.nn.modules import (
         C3,

@@ -1,13 +1,20 @@
 """Finding recipes by name, alias or path."""
 
+import json
 import math
-from collections.abc import Collection
+import os
+import re
+from collections.abc import Collection, Mapping
 from functools import cache
 from itertools import product
 from pathlib import Path
+from shlex import quote
 from typing import Any, TypeVar
 
+import yaml
+
 from repro.errors import InputError, unknown
+from repro.files import digest, plain_name, write_text
 from repro.recipes.changes import assignments, change, merge_changes, with_absolute_paths
 from repro.recipes.design import Design, Settings
 from repro.recipes.model_files import find_model_file, load_model_yaml
@@ -81,6 +88,24 @@ def load(path: Path) -> Recipe:
     return recipe
 
 
+def save(stated: Mapping[str, Any], folder: Path, name: str) -> Path:
+    """A recipe from Python as a file, so that the commands can report its runs too."""
+    try:
+        plain = json.loads(json.dumps({"root": Path.cwd(), **stated}, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a recipe holds only text, numbers, lists and dicts: {error}") from None
+    text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
+    path = folder / digest(text) / f"{plain_name(name, 'recipe')}.yaml"
+    if not path.exists():
+        write_text(path, text)
+    return path
+
+
+def _plain(value: Any) -> Any:
+    """Of a path, or of numpy's numbers and arrays."""
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
 def _check_origin(row: Row, name: str) -> None:
     """A row must not seem to test what cannot apply to its files."""
     stated = row.model_dump(exclude_unset=True, exclude={"claimed", "claimed_on", "ticked"})
@@ -130,7 +155,7 @@ def _read_extended(path: Path, extended_by: tuple[Path, ...]) -> Recipe:
         raise
     if recipe.extends is None:
         return recipe
-    if (base_path := path.parent / recipe.extends).is_file():
+    if (base_path := _root(recipe, path) / recipe.extends).is_file():
         base = _read_extended(base_path, (*extended_by, path.resolve()))
     elif name := full_name(recipe.extends):
         base = built_in()[name]
@@ -184,11 +209,11 @@ def _expanded(recipe: Recipe, path: Path) -> Recipe:
 
     def located(design: Layer) -> Layer:
         return design.model_copy(
-            update=dict(merge_changes(with_absolute_paths(design.stated(), path.parent)))
+            update=dict(merge_changes(with_absolute_paths(design.stated(), _root(recipe, path))))
         )
 
     def absolute(file: str) -> str:
-        return str((path.parent / Path(file).expanduser()).resolve())
+        return str((_root(recipe, path) / Path(file).expanduser()).resolve())
 
     def located_row(row: Row) -> Row:
         files: dict[str, Any] = {row.origin: list(map(absolute, row.files))} if row.files else {}
@@ -204,6 +229,10 @@ def _expanded(recipe: Recipe, path: Path) -> Recipe:
     ]:
         raise InputError(f"{path}: '{invalid[0]}' cannot name a row: --rows could not pick it.")
     return located(recipe).model_copy(update={"rows": rows})
+
+
+def _root(recipe: Recipe, path: Path) -> Path:
+    return path.parent / Path(recipe.root).expanduser()
 
 
 def _grid_rows(recipe: Recipe, path: Path) -> dict[str, Row]:
@@ -259,6 +288,10 @@ def _not_a_recipe(config: str) -> str:
 
 
 def _not_found(request: str) -> str:
+    if re.match(r"[\w.]+=", request):
+        return (
+            f"{request} is no recipe. To change a key, use: repro run RECIPE --set {quote(request)}"
+        )
     if (file := find_model_file(request)) and holds_a_model(file):
         return _not_a_recipe(request)
     if request.lower().endswith((".yaml", ".yml")):

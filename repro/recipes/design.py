@@ -39,13 +39,21 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]
 
 
+def _folded(name: str) -> str:
+    """So that a name can be spelt as papers do: `EIoU`, `C3Ghost`, `WIoUv3` or `VoV-GSCSP`."""
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
 def one_of(choices: Iterable[str], or_plugin: bool = False) -> GetPydanticSchema:
     """The check, and the JSON Schema, of a key that takes one of these names."""
     names = list(choices)
+    by_folded = {_folded(name): name for name in names}
 
     def check(name: str) -> str:
-        if name in names or (or_plugin and is_plugin(name)):
+        if or_plugin and is_plugin(name):
             return name
+        if _folded(name) in by_folded:
+            return by_folded[_folded(name)]
         hint = " Or your own, as FILE.py:NAME." if or_plugin else ""
         raise ValueError(unknown("value", name, names) + hint)
 
@@ -142,7 +150,7 @@ class ModelSpec(Pieces):
     node: Annotated[str, one_of(NODES, or_plugin=True)] = "c2f"
     downsample: Annotated[str, one_of(DOWNSAMPLERS)] = "conv"
     attention: Annotated[str, one_of(ATTENTIONS, or_plugin=True)] = "none"
-    p2: Literal["none", "node", "head", "head-narrow"] = "none"
+    p2: Annotated[str, one_of(["none", "node", "head", "head-narrow"])] = "none"
 
     @field_validator("scale", mode="before")
     @classmethod
@@ -230,8 +238,8 @@ class Settings(RecipePart):
     amp: bool = True
     init: str | None = None  # weights to start from: imagenet, a run's id, a file, or yolov8n.pt
 
-    optimizer: Literal["nesterov", "sgd", "adam", "adamw"] = "nesterov"
-    schedule: Literal["linear", "cosine", "steps"] = "linear"
+    optimizer: Annotated[str, one_of(["nesterov", "sgd", "adam", "adamw"])] = "nesterov"
+    schedule: Annotated[str, one_of(["linear", "cosine", "steps"])] = "linear"
     lr0: float = Field(0.01, gt=0)
     lrf: Fraction = 0.01
     momentum: float = Field(0.937, gt=0, lt=1)
@@ -250,6 +258,16 @@ class Settings(RecipePart):
     fliplr: Fraction = 0.5
     flipud: Fraction = 0.0
     mixup: Fraction = 0.0
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _refuse_ultralytics_sgd(cls, optimizer: Any) -> Any:
+        if optimizer == "SGD":
+            raise ValueError(
+                "ultralytics' SGD has Nesterov momentum, and is `nesterov` here, the default. "
+                "Write `sgd` for SGD without it."
+            )
+        return optimizer
 
     @field_validator("mosaic", mode="before")
     @classmethod

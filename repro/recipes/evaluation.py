@@ -15,6 +15,11 @@ class Inference(Strict):
     nms_iou: float | None = Field(None, gt=0, le=1)
     slice: bool = False
 
+    @property
+    def inference(self) -> "Inference":
+        """Without the keys that a subclass adds."""
+        return Inference(imgsz=self.imgsz, nms_iou=self.nms_iou, slice=self.slice)
+
     def beside(self, own_imgsz: int) -> Self:
         """Without the input size, if that is the model's own."""
         return self.model_copy(update={"imgsz": None}) if self.imgsz == own_imgsz else self
@@ -30,7 +35,3 @@ class Evaluation(Inference):
     """A recipe's `evaluation`."""
 
     split: str | None = Field(None, min_length=1)  # by default, the validation split
-
-    @property
-    def inference(self) -> Inference:
-        return Inference(imgsz=self.imgsz, nms_iou=self.nms_iou, slice=self.slice)

@@ -136,6 +136,7 @@ class Recipe(Design):
     """A table. Its model, loss and settings hold for every row that does not say otherwise."""
 
     extends: str | None = None
+    root: str = "."  # where its relative paths start, from its own folder
     title: str = ""
     paper: str | None = None
     aliases: list[str] = Field(default_factory=list)

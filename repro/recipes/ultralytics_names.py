@@ -6,12 +6,17 @@ _OURS = {
     "cos_lr": "schedule: cosine",
     "data": "dataset",
     "dfl": "loss.dfl_gain",
-    "lr": "lr0",
     "model": "model.config",
     "nbs": "nominal_batch",
     "pretrained": "init",
     "scale": "scale_jitter",
     "weights": "init",
+}
+_COMMONLY = {  # elsewhere
+    **dict.fromkeys(("lr", "learning_rate"), "lr0"),
+    **dict.fromkeys(("batch_size", "bs"), "batch"),
+    **dict.fromkeys(("img", "img_size", "image_size", "input_size"), "imgsz"),
+    "wd": "weight_decay",
 }
 _COMMANDS = {
     "classes": "repro data add --classes",
@@ -38,6 +43,8 @@ _NOT_OFFERED = (
 
 def in_place_of(name: object) -> str | None:
     """A sentence for a user who typed this name of ultralytics', if it is one."""
+    if name in _COMMONLY:
+        return f"That is `{_COMMONLY[str(name)]}` here."
     if name in _OURS:
         return f"What ultralytics calls `{name}` is `{_OURS[str(name)]}` here."
     if name in _COMMANDS:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from repro.data.dataset import DataUsed
@@ -42,7 +43,7 @@ class Collector:
     options: ReportOptions = field(default_factory=ReportOptions)
 
     def tables(self, names: list[str]) -> list[Table]:
-        """Of these recipes and imported tables or, given none, of all, with what was run first."""
+        """Of these recipes and imported tables or, given none, of all."""
         imported = imported_tables(self.home)
         tables = []
         for name in names or [*catalog.built_in(), *self._recipe_files(), *imported]:
@@ -58,7 +59,7 @@ class Collector:
         distinct = {(table.name, *table.recipe.datasets, table.run_ids): table for table in tables}
         tables = list(map(self._measurer.measured, distinct.values()))
         refuse_what_did_nothing(tables, self.options)
-        if not names:
+        if not names and self.options.for_reading:
             tables.sort(key=lambda table: (not table.asked_for, not table.has_work))
         return tables
 
@@ -85,7 +86,7 @@ class Collector:
 
     @cached_property
     def _finished(self) -> FinishedRuns:
-        return FinishedRuns(self.home)
+        return FinishedRuns(self.home, self.options.for_reading)
 
     @cached_property
     def _present_data(self) -> PresentData:
@@ -94,20 +95,25 @@ class Collector:
     @cached_property
     def _settings(self) -> dict[str, _Setting]:
         settings: dict[str, _Setting] = {}
+
+        def rows_asked_with(request: Request) -> dict[str, list[Seeds]]:
+            if (key := _setting_key(request)) not in settings:
+                settings[key] = _Setting(request.conditions.located_in(self.home), request.data, {})
+            return settings[key].asked.setdefault(self.home / request.recipe, defaultdict(list))
+
         for seeds in self._finished.all:
             for request in seeds.requests:
-                if (key := _setting_key(request)) not in settings:
-                    conditions = request.conditions.located_in(self.home)
-                    settings[key] = _Setting(conditions, request.data, {})
-                rows = settings[key].asked.setdefault(self.home / request.recipe, defaultdict(list))
-                if seeds not in rows[request.row]:
-                    rows[request.row].append(seeds)
+                if seeds not in (versions := rows_asked_with(request)[request.row]):
+                    versions.append(seeds)
+        for folder in chain(*self._finished.begun.values()):
+            for request in folder.run.requests:
+                rows_asked_with(request)
         return settings
 
     def _recipe_files(self) -> list[str]:
         """The user's own recipes that have been run here."""
-        names = {request.recipe for seeds in self._finished.all for request in seeds.requests}
-        return [str(self.home / name) for name in sorted(names - catalog.built_in().keys())]
+        paths = {path for setting in self._settings.values() for path in setting.asked}
+        return sorted(map(str, paths - {self.home / name for name in catalog.built_in()}))
 
     def _tables_named(self, name: str, asked_for: bool) -> list[Table]:
         try:
@@ -139,6 +145,7 @@ class Collector:
         order = {dataset: index for index, dataset in enumerate(recipe.datasets)}
         tables.sort(key=lambda table: (len(table.missing_files), order.get(table.dataset, 0)))
         tables.sort(key=lambda table: (table.smoke, len(table.departures), table.departures))
+        tables.sort(key=lambda table: not any(row.folders or row.earlier for row in table.rows))
         tables.sort(key=lambda table: table.stale is not None)
         distinct: dict[object, Table] = {}
         for table in tables:
@@ -170,8 +177,15 @@ class Collector:
         design = spec.flat() if spec else {}
         if spec or stated.weights:
             design |= {f"evaluation.{key}": value for key, value in evaluation.inference}
+        unfinished = self._finished.unfinished(spec) if spec else []
         return TableRow(
-            name, stated.claimed, design, [], origin=stated.origin, evaluation=evaluation
+            name,
+            stated.claimed,
+            design,
+            [],
+            origin=stated.origin,
+            evaluation=evaluation,
+            unfinished=unfinished,
         )
 
     def _table(self, name: str, recipe: Recipe, setting: _Setting) -> Table:

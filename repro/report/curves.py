@@ -1,6 +1,6 @@
 """Plots of curves: accuracy and losses over the epochs, and precision against recall."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ LOSSES = (
 )
 UNJOINED: dict[str, Any] = {"linestyle": "none"}
 _UNMARKED: dict[str, Any] = {"marker": ""}  # an interpolated curve has no points to mark
+_FAINT: dict[str, Any] = {"alpha": 0.55, "fillstyle": "none"}
 _LOSS_TITLES = {"dfl": "DFL", "l1": "L1"}
 
 
@@ -59,7 +60,8 @@ def learning(table: Table, axes: Axes) -> None:
 
 
 def loss_terms(table: Table) -> list[str]:
-    epochs = (epoch for run in table.runs for epoch in run.history()[:1])
+    histories = (history for _, _, of_row in _histories(table) for history in of_row)
+    epochs = (epoch for history in histories for epoch in history[:1])
     return list(dict.fromkeys(term for epoch in epochs for term in epoch.losses))
 
 
@@ -127,15 +129,27 @@ def _logged_metric(table: Table) -> str:
     return "ap" if table.view.metric == "ap" else "ap50"
 
 
+def _histories(table: Table) -> list[tuple[str, dict[str, Any], list[Sequence[Epoch]]]]:
+    """Each row's finished runs, and apart from them its unfinished ones, with label and style."""
+    finished = [
+        (label, style, [run.history() for run in row.runs]) for row, label, style in series(table)
+    ]
+    return finished + [
+        (f"{row.name} (unfinished)", series_style(index) | _FAINT, [run.history for run in runs])
+        for index, row in enumerate(table.rows)
+        if (runs := row.unfinished)
+    ]
+
+
 def _over_epochs(
     table: Table, axes: Axes, value_of: Callable[[Epoch], float | None]
 ) -> dict[str, Any]:
     """Draw each row's mean and range over its seeds, which can stop at different epochs."""
     entries = {}
-    for row, label, style in series(table):
-        values = np.full((len(row.runs), max(len(run.history()) for run in row.runs)), np.nan)
-        for by_epoch, run in zip(values, row.runs, strict=True):
-            by_epoch[: len(run.history())] = list(map(value_of, run.history()))
+    for label, style, histories in _histories(table):
+        values = np.full((len(histories), max(map(len, histories))), np.nan)
+        for by_epoch, history in zip(values, histories, strict=True):
+            by_epoch[: len(history)] = list(map(value_of, history))
         if len(known := np.flatnonzero(~np.isnan(values).all(axis=0))):
             epochs, values = known + 1, values[:, known]
             band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)

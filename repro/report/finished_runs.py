@@ -14,6 +14,7 @@ from repro.recipes.design import Design
 from repro.recipes.layer_list import LayerList
 from repro.recipes.model_files import find_model_file, scale_in_name
 from repro.recipes.run_spec import RecordedFile, RunSpec, names_a_file, revision_of
+from repro.report.table import Unfinished
 from repro.results.records import Request
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store, matched_sizes
@@ -50,10 +51,14 @@ class Versions(NamedTuple):
 class FinishedRuns:
     """Without copies, and without runs that another version of repro made with keys of its own."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, with_unfinished: bool) -> None:
         stored = list(Store(home))
         self.matched_sizes = matched_sizes(stored)
         folders = [folder for folder in stored if folder.done and not folder.foreign]
+        self.begun: dict[str, list[RunFolder]] = defaultdict(list)  # by the id of seed 0
+        for folder in stored if with_unfinished else ():
+            if not (folder.done or folder.foreign) and folder.progress_file.exists():
+                self.begun[folder.spec.replace(seed=0).id].append(folder)
         self._by_id: dict[str, Seeds] = {}
         for folder in sorted(folders, key=lambda folder: folder.spec.seed):
             spec = folder.spec.replace(seed=0)
@@ -63,6 +68,12 @@ class FinishedRuns:
         for seeds in self.all:
             for key in _kin_keys(seeds.spec):
                 self._by_kin[key].append(seeds)
+
+    def unfinished(self, spec: RunSpec) -> list[Unfinished]:
+        """Those seeds of a design that have trained some epochs."""
+        folders = sorted(self.begun.get(spec.id, []), key=lambda folder: folder.spec.seed)
+        runs = (Unfinished(one.id, one.spec.seed, one.history_so_far()) for one in folders)
+        return [run for run in runs if run.history]
 
     def versions(
         self, specs: Mapping[str, RunSpec | None], asked: Mapping[str, list[Seeds]]

@@ -79,6 +79,7 @@ def imported_entries(home: Path) -> list[dict[str, Any]]:
             "caveat": None,
             "epochs_done": run.history[-1].epoch,
             "epochs": int(run.arguments.number("epochs")) or run.history[-1].epoch,
+            "last_ap50": run.history[-1].ap50,
         }
         for name, table in readable_tables(home).items()
         for row, runs in table.rows.items()

@@ -81,7 +81,7 @@ def document(sections: list[Section], figures: list[Figures], labels: list[str])
         blocks += [rf"{{\small {paragraph}\par}}" for paragraph in paragraphs if paragraph]
         for index, sheet in enumerate(section.paper_sheets):
             blocks.append(_table(sheet, f"{label}-{index + 1}" if index else label))
-        if section.paper_sheets:
+        if section.paper_sheets or captions:
             blocks += [*map(_figure, captions, captions.values()), r"\clearpage"]
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 

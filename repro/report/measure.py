@@ -92,7 +92,7 @@ class Measurer:
         assert imgsz
         costs: dict[str, float | None] = {}
         if result := first.result:
-            costs["params"] = result.params
+            costs |= {"params": result.params, "gflops_at_640": result.gflops_at_640}
             if imgsz == GFLOPS_IMGSZ:
                 costs |= {"gflops": result.gflops_at_640}
                 costs |= {"gflops_missed": result.gflops_missed_at_640}

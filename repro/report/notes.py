@@ -31,7 +31,7 @@ def warnings(table: Table) -> list[str]:
         notes.append(f"Note that {table.protocol_caveat}.")
     if table.departures and not (table.smoke and table.data and table.data.name == SMOKE):
         notes.append(f"Not the recipe's setting ({'; '.join(table.departures)}).")
-    notes += table.log_warnings + _outdated(table) + _lacks(table)
+    notes += table.log_warnings + _outdated(table) + _lacks(table) + _unfinished(table)
     for row in table.measured:
         reference = table.reference(row, table.view)
         if reference and (causes := confounds(table, row, reference)):
@@ -44,6 +44,15 @@ def warnings(table: Table) -> list[str]:
 def smoke(table: Table) -> str:
     about = "the paper" if table.recipe.paper else "real accuracy"
     return f"Smoke run: it shows that the pipeline works, and is no evidence about {about}."
+
+
+def _unfinished(table: Table) -> list[str]:
+    runs = [
+        f"{row.name}, seed {run.seed}, at epoch {len(run.history)} of {row.design['epochs']}"
+        for row in table.rows
+        for run in row.unfinished
+    ]
+    return [f"Unfinished, and so only in the curves: {'; '.join(runs)}."] if runs else []
 
 
 def _lacks(table: Table) -> list[str]:

@@ -1,6 +1,7 @@
 """What a report is asked for, beyond its recipes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, get_args
 
 from repro.errors import InputError, WorkError, unknown
 from repro.recipes.evaluation import Evaluation
@@ -8,6 +9,9 @@ from repro.recipes.metrics import AITOD_SIZES, COCO_SIZES, EACH_CLASS, View, met
 from repro.report.table import Table
 from repro.results.latencies import Stopwatch
 from repro.results.records import Checkpoint
+from repro.runner.execute import one_device
+from repro.schema import Strict, from_options
+from repro.scoring.protocols import known_protocol
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,30 @@ class ReportOptions:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     retime: bool = False
     device: str | None = "auto"  # None to show only what is stored
+    # A page or terminal leads with what was run, and has unfinished runs. Records do neither.
+    for_reading: bool = False
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """From options by their own names. Those that are None were not given."""
+        parts: dict[str, type[Strict]] = {
+            "evaluation": Evaluation,
+            "view": View,
+            "stopwatch": Stopwatch,
+        }
+        own = [one.name for one in fields(cls) if one.name not in parts]
+        known = [*own, *(key for kind in parts.values() for key in kind.model_fields)]
+        given = {key: value for key, value in given.items() if value is not None}
+        if strange := [key for key in given if key not in known]:
+            raise InputError(unknown("option", strange[0], known))
+        if given.get("checkpoint", "best") not in get_args(Checkpoint):
+            raise InputError(unknown("checkpoint", given["checkpoint"], get_args(Checkpoint)))
+        known_protocol(given.get("protocol"))
+        given["device"] = one_device(str(given.get("device", "auto")))
+        for name, kind in parts.items():
+            keys = {key: given.pop(key) for key in kind.model_fields if key in given}
+            given[name] = from_options(kind, **keys)
+        return cls(**given)
 
     def beyond_logs(self) -> str:
         """Those that need predictions or weights, as the user gave them."""

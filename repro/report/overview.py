@@ -104,6 +104,8 @@ def _state(row: TableRow) -> str:
         return ""
     if row.lacks:
         return "not evaluated"
+    if row.unfinished:
+        return "unfinished"
     return "outdated" if row.earlier else "not run"
 
 

@@ -56,7 +56,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     for number, sweep in enumerate(sweeps(table), 1):
         name = "sweep" if number == 1 else f"sweep-{number}"
         add(name, [f"{title} against {sweep.key}.", *setting], partial(_sweep, table, sweep))
-    if any(run.history() for run in table.runs):
+    if any(run.history() for run in table.runs) or any(row.unfinished for row in table.rows):
         add("learning", [curves.learning_caption(table), *caveats], partial(curves.learning, table))
     if terms := curves.loss_terms(table):
         path, caption = path_and_caption("losses", [curves.LOSSES, *caveats])

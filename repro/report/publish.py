@@ -9,9 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from repro.data.source_guard import outside_sources
+from repro.errors import InputError
 from repro.files import write_text
 from repro.outputs import all_or_none, has_seal, write_output
 from repro.report import markdown, records
+from repro.report.collect import Collector
 from repro.report.markdown import Figures
 from repro.report.sections import Section, sections
 from repro.report.verdicts import Analysis
@@ -21,13 +24,14 @@ if TYPE_CHECKING:
 
 Format = Literal["markdown", "latex", "csv", "json"]
 
+SCENES_NEED_A_PAGE = "--scenes draws pictures, and needs --out with Markdown or LaTeX."
 _FILES = {"markdown": "index.md", "latex": "report.tex", "csv": "report.csv", "json": "report.json"}
 _PLOTS = {"markdown": ".png", "latex": ".pdf"}
 _FIRST_LINES = {
     "index.md": "# Measured beside claimed",
     "report.tex": "% Written by `repro report`.",
 }
-_PICTURE = re.compile(r"^(?:!\[.*\]\(|\\includegraphics\[.*\]\{)(.+)[)}]$", re.MULTILINE)
+_PICTURE = re.compile(r"(?:^!\[.*\]\(|\\includegraphics(?:\[.*\])?\{)([^)}]+)[)}]+$", re.MULTILINE)
 _LEADING_KEYS = ["recipe", "row", "seeds"]
 
 
@@ -42,6 +46,29 @@ def render(analyses: list[Analysis], form: Format, figures: list[Figures] | None
     if form == "markdown":
         return markdown.page(parts, figures)
     return records.as_csv(analyses) if form == "csv" else records.as_json(analyses)
+
+
+def write_report(
+    collector: Collector,
+    analyses: list[Analysis],
+    form: Format,
+    out: Path,
+    with_scenes: bool,
+    scene_rows: list[str] | None,
+    scene_images: list[str] | None,
+) -> list[Path]:
+    """Returns the page, and then the figures that it shows."""
+    scenes = None
+    if with_scenes or scene_rows or scene_images:
+        from repro.report.scenes import Scenes
+
+        if form not in _PLOTS:
+            raise InputError(SCENES_NEED_A_PAGE)
+        scenes = Scenes(collector.evaluator, scene_rows, scene_images)
+        scenes.check([analysis.table for analysis in analyses])
+    with outside_sources(collector.home, out):
+        page = publish(analyses, form, out, scenes)
+    return [page, *(out / name for name in _PICTURE.findall(page.read_text("utf-8")))]
 
 
 def publish(

@@ -27,6 +27,22 @@ def records(analyses: list[Analysis]) -> list[dict[str, Any]]:
     return [_record(analysis, row) for analysis in analyses for row in analysis.table.rows]
 
 
+def epoch_records(tables: list[Table]) -> list[dict[str, Any]]:
+    """One for each epoch of each run, finished or not."""
+    return [record for table in tables for row in table.rows for record in _epochs(table, row)]
+
+
+def _epochs(table: Table, row: TableRow) -> list[dict[str, Any]]:
+    runs = [(run.id, run.seed, True, run.history()) for run in row.runs]
+    runs += [(run.id, run.seed, False, run.history) for run in row.unfinished]
+    setting = {"dataset": table.data and table.dataset, "smoke": table.smoke}
+    return [
+        {"row": row.name, "seed": seed, **epoch.flat(), "run": run_id, "finished": done, **setting}
+        for run_id, seed, done, history in runs
+        for epoch in history
+    ]
+
+
 def as_json(analyses: list[Analysis]) -> str:
     return json.dumps(records(analyses), indent=2) + "\n"
 
@@ -88,6 +104,7 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
             for finding in findings
         ],
         "gflops_missed": row.mean("gflops_missed"),
+        "gflops_at_640": row.mean("gflops_at_640"),
         "gflops_is_floor": row.gflops_is_floor,
         "equal_cost": _equal_cost(gains, row),
         **{key: row.mean(key) for key in METRICS if key not in (*_FIRST_METRICS, "params")},

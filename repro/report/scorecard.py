@@ -7,6 +7,7 @@ from typing import Any
 
 from repro.data.dataset import Dataset
 from repro.data.split import Kind, Split
+from repro.errors import InputError
 from repro.progress import counted
 from repro.report import scores as sheets
 from repro.report.terminal import say, show
@@ -17,6 +18,11 @@ from repro.scoring.explain import Effect, explain
 from repro.scoring.metrics import Score
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 from repro.scoring.score import precision_curves, score
+
+
+def require_plot_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"--plot {path}: name a .png or .pdf file.")
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class Scorecard:
         from repro.drawing.plots import plot, series_style
         from repro.report import curves, error_plots
 
+        require_plot_suffix(path)
         protocol = self._base_protocol
         setting = f"Scored on {self._subject(protocol)}"
         captions = {

@@ -41,6 +41,14 @@ class Measurement:
     last_figures: dict[str, float] = field(default_factory=dict)
 
 
+class Unfinished(NamedTuple):
+    """A run that has trained some epochs. It is in no figure but the curves."""
+
+    id: str
+    seed: int
+    history: list[Epoch]
+
+
 class Earlier(NamedTuple):
     """Finished runs of an earlier version of a row."""
 
@@ -75,11 +83,18 @@ class TableRow:
     cost_imgsz: int | None = None
     latency: Latency | None = None
     lacks: list[Lack] = field(default_factory=list)
+    unfinished: list[Unfinished] = field(default_factory=list)
 
     @property
     def label(self) -> str:
         """Its name, wherever its figures are shown."""
         return f"{self.name} (outdated)" if self.outdated else self.name
+
+    @property
+    def run_ids(self) -> tuple[str, ...]:
+        """Of its runs that were begun here, with those of its earlier versions."""
+        earlier = (run_id for version in self.earlier for run_id in version.ids)
+        return (*(run.id for run in self.folders), *(run.id for run in self.unfinished), *earlier)
 
     @property
     def gflops_is_floor(self) -> bool:
@@ -226,8 +241,4 @@ class Table:
 
     @property
     def run_ids(self) -> tuple[tuple[str, ...], ...]:
-        """Of each row's runs that were trained here, with those of its earlier versions."""
-        return tuple(
-            (*(run.id for run in row.folders), *(run for old in row.earlier for run in old.ids))
-            for row in self.rows
-        )
+        return tuple(row.run_ids for row in self.rows)

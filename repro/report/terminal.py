@@ -35,6 +35,12 @@ def say(text: str = "", style: str | None = None) -> None:
     console.print(text, style=style, soft_wrap=not _has_a_width(console))
 
 
+def clear() -> None:
+    """Start a terminal's screen afresh. In a log, this only leaves a line."""
+    _console().clear()
+    say()
+
+
 def show(sheet: Sheet) -> None:
     """Print a sheet. One that is too wide loses its minor columns, and then goes in parts."""
     if not sheet.columns:

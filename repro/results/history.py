@@ -25,6 +25,10 @@ class Epoch(Record):
     ap50: float
     ap: float
 
+    def flat(self) -> dict[str, float | None]:
+        losses = {name + _LOSS: value for name, value in self.losses.items()}
+        return self.model_dump(exclude={"losses"}) | losses
+
 
 AnyEpoch = TypeVar("AnyEpoch", bound=Epoch)
 
@@ -48,11 +52,7 @@ best_of = WEIGHTED.best  # for our own runs
 
 
 def write_history(path: Path, history: list[Epoch]) -> None:
-    rows = [
-        epoch.model_dump(exclude={"losses"})
-        | {name + _LOSS: value for name, value in epoch.losses.items()}
-        for epoch in history
-    ]
+    rows = [epoch.flat() for epoch in history]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()

@@ -37,6 +37,13 @@ class Run(Record):
     requests: list[Request] = Field(min_length=1)
 
 
+class Pace(Record):
+    """`pace.json`, while a run is unfinished."""
+
+    format: int = 1
+    epoch_seconds: float
+
+
 class Environment(Record):
     """Where a run was trained. It is recorded, and is no part of the run's identity."""
 

@@ -6,9 +6,8 @@ workspace's folders over another's never turns a finished run back into an unfin
 
 import json
 import shlex
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -21,7 +20,7 @@ from repro.files import write_text
 from repro.progress import notice_once
 from repro.recipes.run_spec import RunSpec
 from repro.results.history import Epoch, read_history
-from repro.results.records import Checkpoint, Request, Result, Run, State
+from repro.results.records import Checkpoint, Pace, Request, Result, Run, State
 from repro.schema import read_stored
 
 
@@ -84,6 +83,14 @@ class RunFolder:
         return self.path / "progress.csv"
 
     @property
+    def pace_file(self) -> Path:
+        return self.path / "pace.json"
+
+    @property
+    def _lock_file(self) -> Path:
+        return self.path / ".lock"
+
+    @property
     def failure_file(self) -> Path:
         return self.path / "failure.txt"
 
@@ -114,14 +121,31 @@ class RunFolder:
         """Of a finished run."""
         return read_history(self.history_file, self.result.epochs)
 
-    def epochs_done(self) -> int:
-        if self.done:
-            return self.result.epochs
+    def history_so_far(self) -> list[Epoch]:
+        """Of a run that is not finished."""
         try:
-            return len(read_history(self.progress_file))
+            return read_history(self.progress_file)
         except InputError:
             notice_once(f"{self.progress_file} is damaged. Resuming the run writes it again.")
-            return 0
+            return []
+
+    def epochs_done(self) -> int:
+        return self.result.epochs if self.done else len(self.history_so_far())
+
+    def epoch_seconds(self) -> float | None:
+        """What its latest epoch took, or its mean epoch once it is done."""
+        if self.done:
+            seconds = self.result.seconds
+            return (seconds.get("training", 0) + seconds.get("validation", 0)) / self.result.epochs
+        with suppress(FileNotFoundError, InputError):
+            return read_stored(self.pace_file, Pace).epoch_seconds
+        return None
+
+    def cause(self) -> str:
+        """Why it is not done."""
+        if not self.failure_file.exists():
+            return self.state()
+        return self.failure_file.read_text("utf-8-sig", "replace").strip() or "failed."
 
     @property
     def done(self) -> bool:
@@ -147,7 +171,7 @@ class RunFolder:
     @contextmanager
     def claim(self, wait: float = 0) -> Iterator[bool]:
         """Try to become the run's only writer. The system frees the lock if its owner dies."""
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self._lock_file)
         try:
             lock.acquire(timeout=wait)
         except Timeout:
@@ -189,13 +213,25 @@ class RunFolder:
         with self.claim(wait=1) as acquired:
             if not acquired:
                 raise InputError(f"run {self.id} is running. Stop it first.")
-            files = list(self.path.glob("*.safetensors" if weights_only else "*"))
-            size = sum(file.stat().st_size for file in files)
             if weights_only:
-                for file in files:
-                    file.unlink()
-            else:
-                self.result_file.unlink(missing_ok=True)  # first, so that no half of it looks done
-                self.run_file.unlink(missing_ok=True)  # or is there for a worker to start on
-                shutil.rmtree(self.path)
+                return sum(map(_delete, self.path.glob("*.safetensors")))
+            # These two first, so that no half of it looks done, or is there for a worker to start.
+            records = filter(Path.exists, (self.result_file, self.run_file))
+            size = sum(map(_delete, records))
+            size += sum(map(_delete, set(self.path.iterdir()) - {self._lock_file}))
+        # Windows and NFS cannot delete a folder that has an open file in it.
+        with suppress(OSError):  # another command has asked for the run again
+            self._lock_file.unlink(missing_ok=True)
+            self.path.rmdir()
         return size
+
+
+def _delete(path: Path) -> int:
+    """Returns the bytes freed."""
+    if path.is_symlink() or not path.is_dir():
+        size = path.lstat().st_size
+        path.unlink()
+        return size
+    size = sum(map(_delete, list(path.iterdir())))
+    path.rmdir()
+    return size

@@ -72,7 +72,7 @@ class Store:
         matches = [folder for folder in folders if folder in begun]
         matches = matches or [folder for folder in folders if name in rows[folder]]
         if len(matches) > 1:
-            runs = first_few([f"{match.id} (seed {match.run.spec.seed})" for match in matches], 6)
+            runs = first_few(_told_apart(matches), 8)
             raise InputError(f"'{name}' could be any of {runs}. Give the id: see `repro status`.")
         if not matches:
             problem = unknown("run", name, sorted(set().union(*rows.values())))
@@ -91,6 +91,23 @@ def matched_sizes(folders: Iterable[RunFolder]) -> dict[str, int]:
         for request in folder.run.requests
         if request.cost_match
     }
+
+
+def _told_apart(folders: list[RunFolder]) -> list[str]:
+    """Each run's id, with its seed and whatever else is not the same for them all."""
+    described = [
+        {"dataset": folder.run.requests[-1].data.name, **folder.run.spec.flat()}
+        | {"state": folder.state()}
+        for folder in folders
+    ]
+    keys = dict.fromkeys(key for one in described for key in one)
+    differing = [key for key in keys if len({repr(one.get(key)) for one in described}) > 1]
+    return [
+        f"{folder.id} (seed {folder.run.spec.seed}"
+        + "".join(f", {key}={Path(str(one.get(key))).name}" for key in differing)
+        + ")"
+        for folder, one in zip(folders, described, strict=True)
+    ]
 
 
 def _precedence(folder: RunFolder) -> tuple[bool, float, bool]:

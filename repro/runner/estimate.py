@@ -32,26 +32,34 @@ _BYTES_PER_DETECTION = 16  # compressed
 _DETECTIONS_PER_IMAGE = 1000
 
 
+class RowCost(NamedTuple):
+    row: str
+    dataset: str
+    runs: int  # that are left
+    seconds: float  # for them all
+    parameters: int
+    memory: MemoryNeed | None
+
+
 class Cost(NamedTuple):
-    seconds: float
+    rows: list[RowCost]
     bytes: float
     hardware: str
-    gpu_memory: dict[str, MemoryNeed]  # by row
     compiled_runs: int  # which are timed as they are before compiling
 
     def describe(self) -> list[str]:
+        seconds = sum(cost.seconds for cost in self.rows)
+        needs = {cost.row: cost.memory for cost in self.rows if cost.memory}
         lines = [
-            f"From a short timing on {self.hardware}: about {duration(self.seconds)} on one "
+            f"From a short timing on {self.hardware}: about {duration(seconds)} on one "
             f"worker, if no run stops early, and {self.bytes / 1e9:.1f} GB of disk."
         ]
         if self.compiled_runs:
             runs = counted(self.compiled_runs, "run")
             lines.append(f"{runs} will be compiled, which is not timed here and should save time.")
-        by_need = sorted(self.gpu_memory, key=lambda row: self.gpu_memory[row].total)
-        too_large = [row for row in by_need if not self.gpu_memory[row].fits]
-        return lines + [
-            _memory_line(row, self.gpu_memory[row]) for row in too_large or by_need[-1:]
-        ]
+        by_need = sorted(needs, key=lambda row: needs[row].total)
+        too_large = [row for row in by_need if not needs[row].fits]
+        return lines + [_memory_line(row, needs[row]) for row in too_large or by_need[-1:]]
 
 
 class _Timing(NamedTuple):
@@ -68,9 +76,10 @@ def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
     configure_torch(device := pick_device(worker.device), worker.threads)
     timings: dict[object, _Timing] = {}
     caches: dict[object, float] = {}
-    memory: dict[str, MemoryNeed] = {}
-    total_seconds, result_bytes, compiled_runs = 0.0, 0.0, 0
-    with TemporaryDirectory() as scratch:
+    rows: dict[str, RowCost] = {}  # by the id of seed 0
+    result_bytes, compiled_runs = 0.0, 0
+    # On Windows, its images cannot be deleted while they are mapped.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for job in track(jobs, "Timing", len(jobs)):
             spec, data, settings = job.spec, job.requests[0].data, job.spec.settings
             key = (spec.model, settings.imgsz, settings.batch, settings.amp, spec.data)
@@ -85,20 +94,20 @@ def estimate(home: Path, jobs: list[Job], worker: Worker) -> Cost:
                 caches[spec.data, settings.imgsz] = to_build
             timing, epochs = timings[key], settings.epochs - job.folder.epochs_done()
             training = epochs * data.train_images * timing.training
-            total_seconds += training + epochs * (
-                timing.validation_start + data.val_images * timing.validation
-            )
+            validation = epochs * (timing.validation_start + data.val_images * timing.validation)
+            first = RowCost(job.requests[0].row, data.name, 0, 0, timing.parameters, timing.memory)
+            cost = rows.get(design := spec.replace(seed=0).id, first)
+            seconds = cost.seconds + training + validation
+            rows[design] = cost._replace(runs=cost.runs + 1, seconds=seconds)
             if timing.captured and should_compile(worker.step, training, device):
                 compiled_runs += 1
-            if timing.memory:
-                memory[job.requests[0].row] = timing.memory
             # Weights and predictions, of the best epoch and of the last.
             result_bytes += 2 * 4 * timing.parameters
             result_bytes += 2 * data.val_images * _DETECTIONS_PER_IMAGE * _BYTES_PER_DETECTION
     # Up to three resume files at once, each with the weights four times over.
     working = 3 * 4 * 4 * max(timing.parameters for timing in timings.values())
     disk = result_bytes + working + sum(caches.values())
-    return Cost(total_seconds, disk, hardware(device), memory, compiled_runs)
+    return Cost(list(rows.values()), disk, hardware(device), compiled_runs)
 
 
 def _memory_line(row: str, need: MemoryNeed) -> str:

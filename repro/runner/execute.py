@@ -1,18 +1,23 @@
 """Where runs are carried out: in this process, in a process for each device, or through Slurm."""
 
 import multiprocessing
+import os
 import re
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from repro.errors import InputError, WorkError
+from repro.devices.guest import guest_cleanup
+from repro.errors import InputError, WorkError, require_extra
 from repro.progress import counted, notice, progress_bars, stderr_console
 from repro.results.records import StepChoice
 from repro.results.run_folder import RunFolder
+
+_TINY_IMGSZ, _EPOCHS_THAT_REPAY_A_START, _MAX_SPREAD = 128, 48, 8
 
 
 def parse_devices(text: str) -> list[str]:
@@ -26,6 +31,13 @@ def parse_devices(text: str) -> list[str]:
     return devices
 
 
+def one_device(text: str) -> str:
+    first, *others = parse_devices(text)
+    if others:
+        raise InputError(f"--device {text}: this command uses one device.")
+    return first
+
+
 @dataclass(frozen=True)
 class Worker:
     """Where and how one process trains. None of this is part of a run's identity."""
@@ -34,42 +46,64 @@ class Worker:
     threads: int | None = None
     step: StepChoice = "auto"
     sharing: int = 1  # how many workers this command puts on the device
-    own_process: bool = True  # false in a notebook, or any other program that calls the API
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tensorboard:
+            require_extra("tensorboard", "tensorboard")
 
 
-def workers_for(devices: list[str], threads: int | None, step: StepChoice) -> list[Worker]:
+def workers_for(devices: list[str], like: Worker) -> list[Worker]:
     """One for each name. Imports torch, to find what `auto` stands for."""
     from repro.data.images import cpu_count
     from repro.devices.choose import device_name, pick_device
 
     picked = {name: device_name(pick_device(name)) for name in dict.fromkeys(devices)}
     names = [picked[name] for name in devices]
-    if len(names) > 1:
-        threads = threads or max(cpu_count() // len(names), 1)
-    return [Worker(name, threads, step, names.count(name)) for name in names]
+    threads = like.threads or (max(cpu_count() // len(names), 1) if len(names) > 1 else None)
+    return [
+        replace(like, device=name, threads=threads, sharing=names.count(name)) for name in names
+    ]
 
 
-def execute(
-    home: Path,
-    folders: list[RunFolder],
-    devices: list[str],
-    threads: int | None,
-    step: StepChoice,
-    own_process: bool = True,
-) -> None:
+def _spread_over_cores(worker: Worker, folders: list[RunFolder]) -> list[Worker]:
+    """Runs on tiny images keep few threads busy, so several at once are quicker than each alone."""
+    import torch
+
+    all_settings = [folder.run.spec.settings for folder in folders]
+    count = min(torch.get_num_threads(), len(folders) // 2, _MAX_SPREAD)
+    is_worth_it = (
+        max(settings.imgsz for settings in all_settings) <= _TINY_IMGSZ
+        and sum(settings.epochs for settings in all_settings) >= _EPOCHS_THAT_REPAY_A_START
+    )
+    # A spawned process would run a script that calls the API all over again.
+    if worker.device != "cpu" or worker.threads or guest_cleanup.get() or count < 2:
+        return [worker]
+    shared = replace(worker, threads=torch.get_num_threads() // count, sharing=count)
+    return [shared] * count if is_worth_it else [worker]
+
+
+def execute(home: Path, folders: list[RunFolder], devices: list[str], like: Worker) -> None:
     """Finish the runs on this machine. With nothing to do, torch is never imported."""
-    ids = [folder.id for folder in folders if not folder.done]
-    if not ids:
+    waiting = [folder for folder in folders if not folder.done]
+    if not waiting:
         return
     from repro.devices.choose import pick_device
     from repro.runner.preflight import preflight
+
+    workers = workers_for(devices, like)
+    preflight(home, folders, pick_device(workers[0].device))
+    if len(workers) == 1 and all(folder.run.requests[-1].conditions.smoke for folder in waiting):
+        workers = _spread_over_cores(workers[0], waiting)
+    _work_with(home, folders, workers)
+
+
+def _work_with(home: Path, folders: list[RunFolder], workers: list[Worker]) -> None:
     from repro.runner.worker import work
 
-    workers = workers_for(devices, threads, step)
-    preflight(home, folders, pick_device(workers[0].device))
-    here = replace(workers[0], own_process=own_process)
+    ids = [folder.id for folder in folders if not folder.done]
     if len(workers) == 1:
-        work(home, ids, here)
+        work(home, ids, workers[0])
         return
     spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     processes = [spawn.Process(target=_serve, args=(home, ids, worker)) for worker in workers]
@@ -85,7 +119,7 @@ def execute(
     if codes := [process.exitcode for process in processes if process.exitcode]:
         raise WorkError(f"a worker ended with status {codes[0]}. Repeat the command to go on.")
     if left := [folder.id for folder in folders if not folder.done and not folder.removed]:
-        work(home, left, here)
+        work(home, left, workers[0])
 
 
 def unfinished(folders: list[RunFolder]) -> list[RunFolder]:
@@ -115,6 +149,7 @@ def _serve(home: Path, ids: list[str], worker: Worker) -> None:
     """A worker process. The parent draws the bar, and decides what Ctrl-C means."""
     stderr_console.is_interactive = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     from repro.runner.worker import work
 
     try:
@@ -122,3 +157,11 @@ def _serve(home: Path, ids: list[str], worker: Worker) -> None:
     except (InputError, WorkError) as error:
         notice(f"Error: {error}", "red")
         sys.exit(1)
+
+
+def _end_with_parent() -> None:
+    """A command that is killed cannot stop its workers, which would hold their GPUs for days."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

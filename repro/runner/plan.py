@@ -1,6 +1,7 @@
 """From recipes to the distinct runs that they need."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from repro.data.dataset import DataUsed
 from repro.data.library import SMOKE, MissingDatasetError, dataset_names, open_dataset
 from repro.data.manifest import Manifest
-from repro.errors import InputError, unknown
+from repro.errors import InputError, first_few, unknown
 from repro.progress import notice
 from repro.recipes.catalog import Recipes
 from repro.recipes.changes import merge_changes, unread_keys
@@ -18,7 +19,7 @@ from repro.results.records import Request
 from repro.results.run_folder import RunFolder
 from repro.results.store import Store, matched_sizes
 
-MAX_RUNS = 10_000
+MAX_RUNS, MAX_SEED = 10_000, 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ def plan(
     recipes: Recipes,
     conditions: Conditions,
     rows: list[str] | None = None,
-    seeds: int | None = None,
+    seeds: int | Sequence[int] | None = None,
     dataset: str | None = None,
     data_may_be_missing: bool = False,
 ) -> list[Job]:
-    """The runs seed by seed, so that a whole table exists early."""
+    """The runs seed by seed, so that a whole table exists early. `seeds` may be their number."""
     known = [row for recipe in recipes.values() for row in recipe.rows]
     for row in rows or ():
         if row not in known:
@@ -50,10 +51,10 @@ def plan(
         for row in recipe.trained_rows
         if row in (rows or known)
     ]
-    seeds = seeds or (1 if conditions.smoke else 3)
+    seeds = _seed_list((1 if conditions.smoke else 3) if seeds is None else seeds)
     dataset = dataset or (SMOKE if conditions.smoke else None)
     datasets = {name: [dataset] if dataset else recipes[name].datasets for name in recipes}
-    if (count := seeds * sum(len(datasets[name]) for name, _ in wanted)) > MAX_RUNS:
+    if (count := len(seeds) * sum(len(datasets[name]) for name, _ in wanted)) > MAX_RUNS:
         raise InputError(f"that is {count:,} runs, and the limit is {MAX_RUNS:,}.")
 
     @cache
@@ -101,11 +102,11 @@ def plan(
                     cost_match=cost_match,
                 )
             )
-    runs = [
-        (specs[key].replace(seed=seed), requests[key]) for seed in range(seeds) for key in specs
-    ]
+    runs = [(specs[key].replace(seed=seed), requests[key]) for seed in seeds for key in specs]
     folders = Store(home).folders_for([spec for spec, _ in runs])
-    return [Job(*run, folder) for run, folder in zip(runs, folders, strict=True)]
+    jobs = [Job(*run, folder) for run, folder in zip(runs, folders, strict=True)]
+    _warn_of_fresh_starts(home, jobs)
+    return jobs
 
 
 def fetched_only(home: Path, recipes: Recipes, named: Recipes) -> Recipes:
@@ -124,6 +125,40 @@ def register(jobs: list[Job]) -> list[RunFolder]:
         job.folder.request(job.spec, job.requests)
         job.folder.failure_file.unlink(missing_ok=True)
     return [job.folder for job in jobs]
+
+
+def _seed_list(seeds: int | Sequence[int]) -> Sequence[int]:
+    if isinstance(seeds, int):
+        if not 0 < seeds <= MAX_RUNS:
+            raise InputError(f"--seeds {seeds}: give 1 or more, and the limit is {MAX_RUNS:,}.")
+        return range(seeds)
+    if not seeds or min(seeds) < 0 or max(seeds) > MAX_SEED:
+        raise InputError(f"--seeds: list at least one seed, from 0 to {MAX_SEED:,}.")
+    return [*dict.fromkeys(seeds)]
+
+
+def _warn_of_fresh_starts(home: Path, jobs: list[Job]) -> None:
+    """People expect more epochs to extend a run."""
+
+    def but_for_epochs(spec: RunSpec) -> str:
+        return spec.replace(settings=spec.settings.model_copy(update={"epochs": 1})).id
+
+    new = {but_for_epochs(job.spec): job for job in jobs if not job.folder.run_file.exists()}
+    shorter = {
+        job.requests[0].row: (folder.spec.settings.epochs, job.spec.settings.epochs)
+        for folder in (Store(home) if new else ())
+        if (job := new.get(but_for_epochs(folder.spec)))
+        and folder.spec.settings.epochs < job.spec.settings.epochs
+        and folder.epochs_done()
+    }
+    if shorter:
+        before, now = next(iter(shorter.values()))
+        notice(
+            f"Starting {first_few([*shorter])} afresh for {now} epochs, and not from the {before} "
+            "of before: the learning rate and close_mosaic follow the total, so a short run is not "
+            "the start of a long one. The earlier runs are kept.",
+            "yellow",
+        )
 
 
 def _matched_size(recipe: str, pair: dict[str, RunSpec], classes: int) -> int:

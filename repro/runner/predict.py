@@ -16,10 +16,11 @@ from repro.data.readers.base import ANY_DEPTH, IMAGE_SUFFIXES, walk_folders
 from repro.drawing import images as draw
 from repro.errors import InputError, WorkError
 from repro.files import atomic_folder, is_os_junk
-from repro.progress import track
+from repro.progress import notice, track
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm")
 _BATCH_SIZE = 12
+_WHOLE_VIDEO = 0.98  # of its stated frames, which some formats work out from their duration
 
 DetectFunction = Callable[[list[Array]], list[Array]]  # RGB images to rows of xywh, score and label
 HeatFunction = Callable[[Array], Array]  # an RGB image to its heat in [0, 1], at any size
@@ -147,13 +148,14 @@ def _predict_video(
     detect: DetectFunction, classes: list[str], source: Path, target: Path
 ) -> Iterator[Array]:
     video, writer = cv2.VideoCapture(str(source.resolve())), cv2.VideoWriter()
+    video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone stores its frames unrotated
 
     def frames() -> Iterator[Array]:
         while (frame := video.read()[1]) is not None:
             yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
 
     try:
-        total = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
+        total, seen = int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0
         for frame, detections in track(in_batches(detect, frames()), source.name, total):
             drawn = _drawn(frame, detections, classes)
             if not writer.isOpened():
@@ -162,9 +164,13 @@ def _predict_video(
                 if not writer.open(str(target), codec, fps, drawn.shape[1::-1]):
                     raise WorkError(f"OpenCV cannot write the video {target.name}.")
             writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
+            seen += 1
             yield detections
         if not writer.isOpened():
             raise InputError(f"{source} is not a readable video.")
+        if seen < _WHOLE_VIDEO * total - 1:
+            problem = f"{source} ends after {seen:,} of the {total:,} frames that it states"
+            notice(f"{problem}. It may have been cut short, as by a broken copy.", "yellow")
     finally:
         video.release()
         writer.release()

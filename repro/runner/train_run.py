@@ -1,6 +1,7 @@
 """Training one run to its end, from scratch or from its checkpoint, and storing its result."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,9 +19,10 @@ from repro.progress import notice
 from repro.recipes.metrics import GFLOPS_IMGSZ
 from repro.results.history import Epoch, best_of, write_history
 from repro.results.predictions import predictions_file, weights_digest
-from repro.results.records import Checkpoint, PredictSettings, Result
+from repro.results.records import Checkpoint, Pace, PredictSettings, Result
 from repro.results.run_folder import RunFolder
 from repro.runner.execute import Worker
+from repro.runner.tensorboard import tensorboard_log
 from repro.schema import write_stored
 from repro.scoring.score import mean_precision_curve, score_all
 from repro.training.checkpoint import DamagedError, Snapshot, write_tensors
@@ -58,13 +60,20 @@ def train_run(
         share = f"{trainer.weights_loaded:.0%} of its weights"
         notice(folder.log(f"{folder.row} takes {share} from {spec.settings.init}."))
     _resume(trainer, folder)
-    _train(trainer, folder, on_step)
+    silent = nullcontext(lambda epoch: None)
+    with tensorboard_log(folder, trainer.history) if worker.tensorboard else silent as on_epoch:
+        _train(trainer, folder, on_step, on_epoch)
     _score_and_store(trainer, folder)
-    for file in (*folder.resume_files, folder.progress_file):
+    for file in (*folder.resume_files, folder.progress_file, folder.pace_file):
         file.unlink(missing_ok=True)
 
 
-def _train(trainer: Trainer, folder: RunFolder, on_step: Callable[[Trainer], None]) -> None:
+def _train(
+    trainer: Trainer,
+    folder: RunFolder,
+    on_step: Callable[[Trainer], None],
+    on_epoch: Callable[[Epoch], None],
+) -> None:
     """Each epoch's checkpoint is written by another thread, while the next epoch trains."""
     latest, previous = folder.resume_files
 
@@ -72,11 +81,14 @@ def _train(trainer: Trainer, folder: RunFolder, on_step: Callable[[Trainer], Non
         write_tensors(latest, *snapshot, keep_old_as=previous)
         if history:
             write_history(folder.progress_file, history)
+            seconds = snapshot.notes["seconds"]
+            pace = seconds.get("last_training", 0) + seconds.get("last_validation", 0)
+            write_stored(folder.pace_file, Pace(epoch_seconds=pace))
 
     with BackgroundWriter() as writer:
         while not trainer.finished:
             try:
-                trainer.run_epoch(after_step=lambda: on_step(trainer))
+                on_epoch(trainer.run_epoch(after_step=lambda: on_step(trainer)))
             except RuntimeError as error:
                 # Save a trained epoch, so that a repeat need only validate it.
                 if is_out_of_memory(error) and trainer.unvalidated_losses:

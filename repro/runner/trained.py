@@ -1,6 +1,7 @@
 """Using a trained model, from a run or an ultralytics checkpoint: its predictions on any images."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,10 @@ from repro.scoring.class_names import ClassMatch, match_classes
 from repro.scoring.detections import Detections
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from repro.detectors.base import Detector
+    from repro.training.checkpoint import Snapshot
 
 DEFAULT_DATASET = "visdrone"  # of whatever was not trained here
 _MEDIA_MAX_DET = 1000  # in an image that belongs to no dataset
@@ -36,28 +40,38 @@ def trained_on(folder: RunFolder) -> DataUsed:
 
 
 def load_detector(folder: RunFolder, checkpoint: Checkpoint) -> "Detector":
-    """The EMA weights of an epoch, on the CPU and ready to predict."""
-    classes, weights = trained_on(folder).classes, folder.weights_file(checkpoint)
+    """The EMA weights of a finished run's epoch, on the CPU and ready to predict."""
+    trained_on(folder)
+    _refuse_foreign(folder)
+    if not (weights := folder.weights_file(checkpoint)).exists():
+        raise InputError(
+            f"run {folder.id} has no weights here. Copy them in, or `repro remove {folder.id}` "
+            "and train it again."
+        )
+    from repro.training.checkpoint import DamagedError, read_tensors
+
+    try:
+        return _with_weights(folder, read_tensors(weights).tensors, weights)
+    except DamagedError as error:
+        raise InputError(f"{error} {folder.mend}") from None
+
+
+def _refuse_foreign(folder: RunFolder) -> None:
     if folder.foreign:
         raise InputError(
             f"run {folder.id} has keys that this version of repro does not know, so its network "
             "cannot be rebuilt. Use the version that trained it."
         )
-    if not weights.exists():
-        raise InputError(
-            f"run {folder.id} has no weights here. Copy them in, or `repro remove {folder.id}` "
-            "and train it again."
-        )
-    from repro.detectors.build import build_detector
-    from repro.training.checkpoint import DamagedError, read_tensors
 
-    detector = build_detector(folder.run.spec, len(classes))
+
+def _with_weights(folder: RunFolder, tensors: dict[str, "Tensor"], file: Path) -> "Detector":
+    from repro.detectors.build import build_detector
+
+    detector = build_detector(folder.run.spec, len(folder.run.requests[-1].data.classes))
     try:
-        detector.load_state_dict(read_tensors(weights).tensors)
-    except DamagedError as error:
-        raise InputError(f"{error} {folder.mend}") from None
+        detector.load_state_dict(tensors)
     except RuntimeError:
-        raise InputError(f"{weights} is of another network. {folder.mend}") from None
+        raise InputError(f"{file} is of another network. {folder.mend}") from None
     return detector.eval()
 
 
@@ -75,8 +89,10 @@ class TrainedModel(ABC):
     def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
         """Refuse a split that it cannot be scored on. Returns the caveats for one that it can."""
 
-    @abstractmethod
-    def max_det(self, split: Split | None) -> int: ...
+    def max_det(self, split: Split | None) -> int:
+        from repro.inference.predictor import stored_max_det
+
+        return _MEDIA_MAX_DET if split is None else stored_max_det(split)
 
     def detect_function(
         self, device: str, min_score: float | None = None, split: Split | None = None
@@ -134,7 +150,7 @@ class TrainedRun(TrainedModel):
     """An epoch of a finished run. Its weights are read only if they are needed."""
 
     def __init__(self, folder: RunFolder, epoch: Checkpoint, inference: Inference) -> None:
-        self.folder, self.epoch, self.data = folder, epoch, trained_on(folder)
+        self.folder, self.epoch, self.data = folder, epoch, folder.run.requests[-1].data
         self.name, self.classes, self.default_dataset = folder.id, self.data.classes, self.data.name
         settings = folder.run.spec.settings
         self.inference = inference.beside(settings.imgsz)
@@ -169,6 +185,50 @@ class TrainedRun(TrainedModel):
         return detections
 
 
+class UnfinishedRun(TrainedRun):
+    """The best or last epoch so far, from the state that it resumes from. Nothing is stored."""
+
+    max_det = TrainedModel.max_det
+
+    def __init__(self, folder: RunFolder, epoch: Checkpoint, inference: Inference) -> None:
+        super().__init__(folder, epoch, inference)
+        _refuse_foreign(folder)
+        self._file, self._snapshot = self._latest_state()
+        done = len(self._snapshot.notes["history"])
+        self._caveat = f"unfinished, after {done} of {self.settings.epochs} epochs"
+        notice(f"Run {folder.id} is {self._caveat}.", "yellow")
+
+    def _latest_state(self) -> tuple[Path, "Snapshot"]:
+        """The run may be replacing one file by the other just now."""
+        for file in filter(Path.exists, self.folder.resume_files):
+            from repro.training.checkpoint import DamagedError, read_tensors
+
+            with suppress(FileNotFoundError, DamagedError):
+                if (snapshot := read_tensors(file)).notes["history"]:
+                    return file, snapshot
+        raise InputError(
+            f"run {self.name} is {self.folder.state()}, and has no weights of a whole epoch yet. "
+            "Go on with `repro run`."
+        )
+
+    @cached_property
+    def detector(self) -> "Detector":  # type: ignore[override]
+        from repro.training.checkpoint import BEST_PREFIX, EMA_PREFIX
+
+        prefix = BEST_PREFIX if self.epoch == "best" else EMA_PREFIX
+        stored = self._snapshot.tensors
+        tensors = {
+            key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)
+        }
+        return _with_weights(self.folder, tensors, self._file)
+
+    def check(self, home: Path, dataset: Dataset, split: Split) -> list[str]:
+        return [f"the run is {self._caveat}", *super().check(home, dataset, split)]
+
+    def predictions(self, split: Split, device: str) -> Detections:
+        return self._predict(split, device)
+
+
 class TrainedCheckpoint(TrainedModel):
     """An ultralytics checkpoint. Its classes are matched to a split's by name."""
 
@@ -191,11 +251,6 @@ class TrainedCheckpoint(TrainedModel):
         if others and not self.numbering:
             notice(f"{self.path} also detects {first_few(others)}, which {dataset.name} lacks.")
         return [match.caveat] if match.caveat else []
-
-    def max_det(self, split: Split | None) -> int:
-        from repro.inference.predictor import stored_max_det
-
-        return _MEDIA_MAX_DET if split is None else stored_max_det(split)
 
     def predictions(self, split: Split, device: str) -> Detections:
         indices, detections = self._match(split).indices, self._predict(split, device)

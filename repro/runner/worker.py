@@ -2,14 +2,13 @@
 
 import time
 import traceback
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from rich.progress import Progress, TaskID, TextColumn
 
 from repro.devices.choose import has_fatal_cuda_error, pick_device
-from repro.devices.tuning import configure_torch, torch_flags_restored
+from repro.devices.tuning import configure_torch
 from repro.errors import InputError, WorkError, is_disk_full, is_out_of_memory
 from repro.files import write_text
 from repro.progress import duration, notice, progress_bars, stderr_console
@@ -21,22 +20,17 @@ from repro.scoring.protocols import DEFAULT_PROTOCOL
 from repro.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 60  # where there is no terminal for bars
+_BRIEFLY, _FOR_EVER = 0.2, -1  # seconds to wait for a lock. `repro status` holds one for a moment
 
 
 def work(home: Path, ids: list[str], worker: Worker, wait: bool = True) -> None:
     """Finish these runs. Those that another worker holds come last, and only with `wait`."""
     device = pick_device(worker.device)
-    with nullcontext() if worker.own_process else torch_flags_restored():
-        configure_torch(device, worker.threads, worker.own_process)
-        _work_through(home, [Store(home)[run_id] for run_id in ids], device, worker, wait)
-
-
-def _work_through(
-    home: Path, queue: list[RunFolder], device: torch.device, worker: Worker, wait: bool
-) -> None:
+    configure_torch(device, worker.threads)
+    queue = [Store(home)[run_id] for run_id in ids]
     with progress_bars(TextColumn("{task.fields[detail]}", markup=False)) as progress:
         overall = progress.add_task("All runs", total=len(queue), detail="", visible=len(queue) > 1)
-        for timeout in (0, -1) if wait else (0,):  # -1 waits for as long as it takes
+        for timeout in (_BRIEFLY, _FOR_EVER) if wait else (_BRIEFLY,):
             held = []
             for folder in queue:
                 if folder.removed:  # the lock would bring its folder back

@@ -15,6 +15,7 @@ from repro.files import atomic_file
 from repro.results.predictions import CHECKSUM
 
 FORMAT = 1
+EMA_PREFIX, BEST_PREFIX = "average.", "best."  # of the weights in a state to resume from
 _NOTES = "repro.notes"
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from repro.augment.batch import Batch
 from repro.detectors.base import Detector, LossTerms, autocast_loss, total_loss
 from repro.devices.tuning import move_module
+from repro.training.checkpoint import EMA_PREFIX
 from repro.training.diagnosis import diagnose
 from repro.training.schedule import Hyperparameters, Schedule
 
@@ -109,7 +110,7 @@ class Learner:
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors that a resumed run needs. Copy into them to restore."""
         tensors = self.detector.state_dict(prefix="detector.")
-        tensors |= self.ema.state_dict(prefix="average.")
+        tensors |= self.ema.state_dict(prefix=EMA_PREFIX)
         for index, parameter in enumerate(self._parameters):
             for key, tensor in self.optimizer.state[parameter].items():
                 tensors[f"optimizer.{index}.{key}"] = tensor

@@ -29,7 +29,7 @@ from repro.results.records import Environment, Recovery, StepChoice
 from repro.scoring.detections import Detections
 from repro.scoring.protocols import DEFAULT_PROTOCOL, PROTOCOLS
 from repro.scoring.score import ap50_and_ap
-from repro.training.checkpoint import Snapshot, read_tensors
+from repro.training.checkpoint import BEST_PREFIX, Snapshot, read_tensors
 from repro.training.diagnosis import NotFiniteError
 from repro.training.learner import Learner
 from repro.training.loss_log import LossLog
@@ -216,4 +216,4 @@ class Trainer:
         self.learner.load_counters(snapshot.notes)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.learner.tensors() | self.best_ema.state_dict(prefix="best.")
+        return self.learner.tensors() | self.best_ema.state_dict(prefix=BEST_PREFIX)

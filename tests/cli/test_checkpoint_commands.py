@@ -167,7 +167,10 @@ def test_a_run_at_another_size_leaves_its_stored_predictions_alone(repro, home, 
     assert not sizes
     repro("score", "baseline", "--imgsz", 128)
     assert sizes == {128}
-    assert {file: file.read_bytes() for file in home.rglob("predictions-*")} == stored
+    assert {file: file.read_bytes() for file in stored} == stored
+    sizes.clear()
+    repro("score", "baseline", "--imgsz", 128)
+    assert not sizes
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 import json
 import re
 import shutil
+import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -142,7 +144,9 @@ def test_a_score_names_its_split_protocol_threshold_and_cap(trained, repro):
     assert "images of smoke val (generated scenes)" in shown
     line = next(line for line in shown.splitlines() if line.startswith("ultralytics-8.0"))
     assert line.split()[-3:] == [f"{recorded.threshold:.3f}", "300", str(recorded.images_at_cap)]
-    assert re.search(r"Scored on val .* under coco", repro("report", "--protocol", "coco").out)
+    assert re.search(
+        r"Scored on smoke val .* under coco", repro("report", "--protocol", "coco").out
+    )
 
 
 def test_what_is_recorded_is_what_ran(repro, home, monkeypatch):
@@ -232,6 +236,31 @@ def test_predict_on_a_video(trained, repro, home):
     )
 
 
+def write_video(path, codec, frames):
+    writer = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*codec), 10, (192, 144))
+    for number in range(frames):
+        writer.write(cv2.imread(f"datasets/smoke/scenes/val/images/scene{number:03}.png"))
+    writer.release()
+    return Path(path)
+
+
+def test_a_video_is_turned_as_its_metadata_says(trained, repro):
+    video = write_video("phone.mp4", "mp4v", 3)
+    content = bytearray(video.read_bytes())
+    matrix = content.index(b"tkhd") + 44
+    content[matrix : matrix + 20] = struct.pack(">5i", 0, 65536, 0, -65536, 0)  # by 90 degrees
+    video.write_bytes(content)
+    repro("predict", trained.id, video, "--out", "out")
+    assert cv2.VideoCapture("out/phone.mp4").read()[1].shape == (192, 144, 3)
+
+
+def test_a_video_that_was_cut_short_is_reported(trained, repro):
+    video = write_video("flight.avi", "MJPG", 20)
+    assert "cut short" not in repro("predict", trained.id, video).err
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    assert re.search(r"ends after \d+ of the 20 frames", repro("predict", trained.id, video).err)
+
+
 def test_slicing_finds_what_shrinking_a_large_frame_loses(trained, repro, home):
     pytest.importorskip("sahi")
     scenes, rows = home / "datasets/smoke/scenes/val", []
@@ -262,7 +291,7 @@ def test_scenes_and_every_plot_are_drawn(trained, repro, home):
     repro("report", "sweep.yaml", "--out", "report", "--scenes")
     plots = [
         f"sweep-{name}.png"
-        for name in ("gains", "cost", "classes", "sweep", "learning", "precision")
+        for name in ("gains", "cost", "classes", "sweep", "learning", "losses", "precision")
     ]
     assert {path.name for path in (home / "report").iterdir()} == {
         *plots,

@@ -98,7 +98,8 @@ def test_every_detector_trains_validates_resumes_predicts_and_exports(row, gpu, 
             gpu("export", row, "--format", "onnx", "--out", "model.onnx")
 
 
-def test_latency_is_timed_on_the_gpu_after_counting_on_the_cpu(gpu, home):
+def test_latency_is_timed_on_the_gpu_after_counting_on_the_cpu(gpu, home, monkeypatch):
+    monkeypatch.setattr("repro.inference.latency._TURNS", {"cuda": 2})  # it is slow to simulate
     rows = "{yolo: {}, vit: {model: {backbone: efficientvit}}, rcnn: {model: {detector: faster-rcnn, backbone: resnet18, slim: true}}}"  # noqa: E501
     (home / "few.yaml").write_text(f"settings: {{imgsz: 64}}\nrows: {rows}")
     entries = json.loads(gpu("audit", "few.yaml", "--latency", "--json").out)

@@ -60,8 +60,21 @@ def test_ultralytics_finds_our_best_box_with_the_export_of_a_layer_list(name, tm
     torch.testing.assert_close(result.boxes.data[0], best, rtol=0.01, atol=1e-4)
 
 
-def test_an_operator_that_onnx_lacks_is_named_in_a_line(tmp_path, capfd):
-    keys = users_model(tmp_path, forward="return torch.fft.fft2(self.conv(x)).real")
-    with pytest.raises(WorkError, match="fft_fft2"):
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        ("return torch.digamma(self.conv(x).exp())", "digamma"),
+        ("y = self.conv(x); return y if y.mean() > 0 else -y", "data-dependent"),
+    ],
+)
+def test_what_onnx_cannot_hold_is_named_in_a_line(forward, cause, tmp_path, capfd):
+    keys = users_model(tmp_path, forward=forward)
+    with pytest.raises(WorkError, match=cause):
         write_onnx(build_detector(design(*keys), 2).network, ["a", "b"], 64, tmp_path / "m.onnx")
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_export_names_none_of_the_users_files(tmp_path):
+    keys = users_model(tmp_path, forward="return torch.fft.fft2(self.conv(x)).real")
+    write_onnx(build_detector(design(*keys), 2).network, ["a", "b"], 64, tmp_path / "m.onnx")
+    assert b".py" not in (tmp_path / "m.onnx").read_bytes()

@@ -121,7 +121,7 @@ def test_a_control_does_not_outlive_an_edit_to_its_target(home, repro):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("gflops: p2", "gflops: p3", "Did you mean 'p2'"),
+        ("gflops: p2", "gflops: p3", "unknown row 'p3'. Choose from: base, p2"),
         ("gflops: p2", "gflops: control", "no input size of its own"),
         ("gflops: p2", "gflops: p2, settings: {imgsz: 320}", "Keep one"),
         ("base: {}", "base: {claimed_on: {other: {ap50: 1}}}", "unknown dataset 'other'"),

@@ -125,11 +125,18 @@ def test_its_workspace_reports_the_same_trains_nothing_again_predicts_and_resume
         keys = first_release.rows[0].keys() - {"recipe", "claims"}
         new = [row for row in rows if {row["recipe"], row["row"]} & ADDED_SINCE]
         assert not any(row["runs"] for row in new)
-        return [{key: row[key] for key in keys} for row in rows if row not in new]
+        # By the changelog's upgrade step, since this recipe's input size is not 640.
+        old = [row | {"gflops": row.get("gflops_at_640", row["gflops"])} for row in rows]
+        return [
+            {key: then[key] for key in keys}
+            for row, then in zip(rows, old, strict=True)
+            if row not in new
+        ]
 
     home = enter(first_release.home)
     assert sorted(run["state"] for run in first_release.runs) == ["done"] * 4 + ["interrupted"]
-    assert json.loads(repro("status", "--json").out) == first_release.runs
+    runs = json.loads(repro("status", "--json").out)
+    assert [{key: run[key] for key in first_release.runs[0]} for run in runs] == first_release.runs
     assert figures(json.loads(repro("report", "--json").out)) == figures(first_release.rows)
 
     # Under that release, either of these would have lost runs.

@@ -51,10 +51,8 @@ def test_damaged_predictions_are_made_again_if_there_are_weights(damage, run_a, 
     right = repro("score", "a", "--json").out
     (file,) = run_a.path.glob("predictions-best-*")
     damage(file)
-    mend = hinted(repro(*REPORT, status=2).err)
-    assert not (home / "out").exists()
-    assert repro(*mend, "--json").out == right
-    repro(*REPORT)
+    assert "made again" in repro(*REPORT).err
+    assert repro("score", "a", "--json") == (right, "")
 
     damage(file)
     repro("remove", "a", "--weights")

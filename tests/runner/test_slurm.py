@@ -1,4 +1,6 @@
 import os
+import pickle
+import re
 import shutil
 import socket
 import subprocess
@@ -16,9 +18,11 @@ def slurm(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
+def two_free_ports():
+    """Both are held at once, or the second may be the first again."""
+    address = ("127.0.0.1", 0)
+    with socket.create_server(address) as first, socket.create_server(address) as second:
+        return [str(listener.getsockname()[1]) for listener in (first, second)]
 
 
 @pytest.fixture
@@ -30,7 +34,7 @@ def cluster(monkeypatch):
         monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         script = Path(__file__).with_name("slurm.sh")
         daemons = subprocess.Popen(
-            ["bash", script, folder, free_port(), free_port()], stdout=log, stderr=log
+            ["bash", script, folder, *two_free_ports()], stdout=log, stderr=log
         )
         try:
             ready = Path(folder, "slurmd.pid")
@@ -94,6 +98,57 @@ def test_a_run_that_is_removed_while_its_job_waits_is_skipped(cluster, repro, ho
     assert "Skipped baseline, seed 0" in finish(process)
     assert [(folder.row, folder.state()) for folder in Store(home)] == [("bifpn", "done")]
     assert len(list(Store(home).folder.iterdir())) == 1
+
+
+def held_jobs(home, *options):
+    """A command whose jobs will not start."""
+    command = ("run", "table6", "--rows", "baseline", *QUICK, "--executor", "slurm", "--cpus", 1)
+    return start(home, *command, "--sbatch", "hold", *options)
+
+
+def test_a_queued_run_is_not_submitted_twice(cluster, home):
+    first = held_jobs(home, "--gpus", 0)
+    wait_for(lambda: list(home.glob("results/runs/*/slurm-job.txt")), first)
+    second = held_jobs(home, "--gpus", 0, "--seeds", 2)
+    wait_for(lambda: len(list(home.glob("results/runs/*/slurm-job.txt"))) == 2, second)
+    jobs = slurm("squeue", "-h", "-r", "-o", "%i").split()
+    assert len(jobs) == 2
+    assert "Requeue=1" in slurm("scontrol", "show", "job", jobs[0])
+    slurm("scancel", "--me")
+    finish(first, status=1)
+    assert "Queued or running already: 1 run" in finish(second, status=1)
+
+
+def test_a_job_that_dies_before_training_is_quoted(cluster, home):
+    """Slurm ignores this option here, and so gives the job no GPU."""
+    process = held_jobs(home, "--gpus", 0, "--sbatch", "gpus-per-task=0")
+    wait_for(lambda: slurm("squeue", "-h"), process)
+    slurm("scontrol", "release", slurm("squeue", "-h", "-o", "%A").strip())
+    said = finish(process, status=1)
+    assert "A job ended early for baseline, seed 0" in said
+    assert "--device 0" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "gpu_lines"),
+    [
+        ([], "0", ["--gpus-per-node=1"]),
+        (["--sbatch", "gres=gpu:a100:1"], "0", ["--gres=gpu:a100:1"]),
+        (["--gpus", 0, "--sbatch", "gres=tmp:9G,gpu:1"], "0", ["--gres=tmp:9G,gpu:1"]),
+        (["--gpus", 0, "--sbatch", "gres=tmp:9G"], "cpu", []),
+        (["--device", "cpu"], "cpu", []),
+    ],
+)
+def test_a_job_trains_on_the_gpu_that_it_holds(options, device, gpu_lines, cluster, repro, home):
+    """This cluster has no such partition, which leaves the script and the job to be read."""
+    command = ("run", "table6", "--rows", "baseline", *QUICK, "--executor", "slurm")
+    repro(*command, "--partition", "none", "--sbatch", "exclusive", *options, status=1)
+    (script,), (job,) = (list(home.glob(f"results/slurm/*.{end}")) for end in ("sh", "pkl"))
+    lines = re.findall(r"^#SBATCH (.*)", script.read_text(), re.M)
+    assert [line for line in lines if re.match("--(gpus|gres=.*gpu)", line)] == gpu_lines
+    assert {"--exclusive", "--requeue"} <= set(lines)
+    assert not any("wckey" in line for line in lines)
+    assert pickle.loads(job.read_bytes()).function.worker.device == device
 
 
 def test_options_cannot_add_lines_to_the_batch_script(repro):

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import platform
+import sys
 from functools import cache
 
 # So that each stage finds its input in the processor's cache.
@@ -26,7 +27,7 @@ def tune_malloc() -> None:
 
     The process never shrinks again, so this is only for processes that are ours.
     """
-    if platform.libc_ver()[0] != "glibc":
+    if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
         return
     import resource  # Windows has none
 

@@ -1,0 +1,15 @@
+"""Working inside another program, such as a notebook, whose process is not ours to change."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+
+# What to undo on leaving. None in a process of our own.
+guest_cleanup: ContextVar[ExitStack | None] = ContextVar("guest_cleanup", default=None)
+
+
+@contextmanager
+def as_guest() -> Iterator[None]:
+    with ExitStack() as cleanup:
+        cleanup.callback(guest_cleanup.reset, guest_cleanup.set(cleanup))
+        yield
