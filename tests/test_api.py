@@ -14,6 +14,7 @@ from repro.api import load, predict, score
 from repro.errors import InputError
 from repro.results.store import Store
 from repro.workspace import BUNDLED
+from tests.checkpoints import saved, stock_model
 from tests.support import write
 
 RECIPE = {
@@ -71,8 +72,9 @@ def test_score_gives_what_the_command_does(study, repro, home):
 
 
 def test_predict_gives_what_the_command_does(study, repro, home):
-    boxes = predict("mine", IMAGES, min_score=0.001)
-    repro("predict", "mine", IMAGES, "--min-score", 0.001, "--out", "theirs")
+    weights = saved(stock_model(), home / "best.pt")
+    boxes = predict(weights, IMAGES, min_score=0.001)
+    repro("predict", weights, IMAGES, "--min-score", 0.001, "--out", "theirs")
     expected = json.loads((home / "theirs/predictions.json").read_text())
     assert boxes.to_dict("records") == expected != []
     assert (Path(boxes.attrs["folder"]) / "scene000.png").exists()
