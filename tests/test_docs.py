@@ -47,6 +47,23 @@ def test_every_recipe_of_the_papers_is_in_their_map():
     assert catalog.find(names).keys() == catalog.built_in().keys() - {"controls"}
 
 
+def test_the_python_page_works_as_written(home):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
+    exec(code, names := {})
+    assert names["table"].row.tolist() == ["baseline", "wiou"]
+    assert names["figures"]["idea-learning"].exists()
+
+
+def test_the_readmes_table_is_the_studys():
+    study = (BUNDLED / "results/study/index.md").read_text().replace("\\", "")
+    readme = PAGES[0].read_text().replace("−", "-")
+    rows = re.findall(r"^\| (\S+ \| [\d.]+ ± .*?) \| \d+ \|(?: (\S+) \((.*)\))?", readme, re.M)
+    assert len(rows) == 5
+    for figures, gain, interval in rows:
+        assert f"| {figures} |" in study
+        assert not gain or f"| {gain} | {interval} |" in study
+
+
 def test_the_tutorial_works_as_written(smoke, home, repro):
     shutil.copytree(smoke.folder / "scenes", home / "my-scenes")
     lines_of_python = 0

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tidecv
 
 from repro.data.split import Kind
 from repro.scoring.errors import find_errors
@@ -13,6 +12,7 @@ from tests.support import make_detections, make_split
 
 
 def tidecv_gains(split, detections):
+    tidecv = pytest.importorskip("tidecv", reason="needs: pip install --no-deps tidecv")
     gt, predictions = (tidecv.Data(name, max_dets=10**6) for name in ("gt", "predictions"))
     for row in np.flatnonzero(split.kind == Kind.OBJECT):
         gt.add_ground_truth(int(split.image[row]), int(split.label[row]), split.boxes[row].tolist())
