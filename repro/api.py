@@ -11,10 +11,12 @@ import pandas as pd
 from repro.data.source_guard import outside_sources
 from repro.devices.cpu.tuning import limit_openmp_spin
 from repro.devices.guest import as_guest
+from repro.devices.names import parse_devices
 from repro.errors import InputError, WorkError, unknown
 from repro.progress import counted
 from repro.recipes import catalog
 from repro.recipes.changes import change, merge_changes, with_absolute_paths
+from repro.recipes.from_python import plain, save
 from repro.recipes.recipe import Conditions, Recipe
 from repro.report.collect import Collector
 from repro.report.imported import as_recipe
@@ -26,10 +28,10 @@ from repro.report.table import Table
 from repro.report.verdicts import Analysis
 from repro.results.imported import imported_tables
 from repro.results.records import StepChoice
-from repro.runner.execute import Worker, execute, parse_devices, unfinished
+from repro.runner.execute import Worker, execute, unfinished
 from repro.runner.models import PredictRequest
 from repro.runner.plan import plan, register
-from repro.schema import from_options
+from repro.schema import from_options, names
 from repro.workspace import workspace
 
 __all__ = ["Study", "load", "predict", "score"]
@@ -65,14 +67,14 @@ class Study:
             raise InputError(f"{self.name} holds imported logs, so there is nothing to run.")
         if step not in get_args(StepChoice):
             raise InputError(unknown("step", step, get_args(StepChoice)))
-        layers = [change(key, value) for key, value in (changes or {}).items()]
+        layers = [change(key, value) for key, value in plain(dict(changes or {})).items()]
         conditions = Conditions(
             smoke=smoke, changes=with_absolute_paths(merge_changes(*layers).stated(), Path())
         )
         recipes, devices = {self.name: self.recipe}, parse_devices(str(device))
         like = Worker(devices[0], threads, step, tensorboard=tensorboard)
         limit_openmp_spin()
-        jobs = plan(self.home, recipes, conditions, _listed(rows), seeds, dataset)
+        jobs = plan(self.home, recipes, conditions, names(rows), plain(seeds), dataset)
         folders = register(jobs)
         execute(self.home, folders, devices, like)
         if failed := unfinished(folders):
@@ -85,7 +87,7 @@ class Study:
     @as_guest()
     def results(self, *, columns: Names | None = None, **options: Any) -> pd.DataFrame:
         """As `repro report --json`: a line for each row, under each setting that has been run."""
-        asked = ReportOptions.of(columns=_listed(columns), **options)
+        asked = ReportOptions.of(columns=names(columns), **options)
         return _frame(Collector(self.home, asked).tables([self.name]))
 
     def histories(self) -> pd.DataFrame:
@@ -109,9 +111,9 @@ class Study:
         """As `repro report --out`. Returns the page and its figures, by their files' stems."""
         if format not in get_args(Format):
             raise InputError(unknown("format", format, get_args(Format)))
-        options |= {"columns": _listed(columns), "for_reading": format in ("markdown", "latex")}
+        options |= {"columns": names(columns), "for_reading": format in ("markdown", "latex")}
         collector = Collector(self.home, ReportOptions.of(**options))
-        tables, picked = collector.tables([self.name]), (_listed(scene_rows), _listed(scene_images))
+        tables, picked = collector.tables([self.name]), (names(scene_rows), names(scene_images))
         analyses = list(map(Analysis, tables))
         files = write_report(collector, analyses, format, Path(out).expanduser(), scenes, *picked)
         require_evaluated(tables)
@@ -124,7 +126,7 @@ def load(
     """A recipe by name, alias or path, an imported table, or a dict, whose table takes `name`."""
     folder = _workspace(home)
     if isinstance(recipe, Mapping):
-        recipe = catalog.save(recipe, folder / "results" / "recipes", name)
+        recipe = save(recipe, folder / "results" / "recipes", name)
     if (wanted := str(recipe)) in (imported := imported_tables(folder)):
         return Study(wanted, as_recipe(imported[wanted]), folder)
     (full_name, loaded), *others = catalog.find([wanted]).items()
@@ -139,11 +141,13 @@ def score(
     *,
     home: AnyPath | None = None,
     plot: AnyPath | None = None,
-    annotations: AnyPath | None = None,
+    numbering: Names | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """As `repro score --json`, of a run, a checkpoint or result files."""
-    request = from_options(ScoreRequest, annotations=annotations and str(annotations), **options)
+    if not (numbering is None or isinstance(numbering, str)):
+        numbering = ",".join(numbering)
+    request = from_options(ScoreRequest, numbering=numbering, **plain(options))
     folder, figure = _workspace(home), Path(plot).expanduser() if plot else None
     card = request.scorecard(folder, str(predictions))
     if figure:
@@ -173,10 +177,6 @@ def predict(
 
 def _workspace(home: AnyPath | None) -> Path:
     return Path(home).expanduser().resolve() if home else workspace()
-
-
-def _listed(names: Names | None) -> list[str] | None:
-    return (names.split(",") if isinstance(names, str) else list(names)) if names else None
 
 
 def _frame(tables: list[Table]) -> pd.DataFrame:

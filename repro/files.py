@@ -46,6 +46,21 @@ def is_taken(path: Path) -> bool:
     return os.path.lexists(path)
 
 
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and path.is_file()
+
+
+def joined(folder: Path, name: str) -> Path:
+    """With each `..` taken by its spelling, and not through a link."""
+    return Path(os.path.normpath(folder / name))
+
+
+def shortened(path: str | Path, folder: Path) -> str:
+    """Relative, with forward slashes, if it is inside the folder. Otherwise as it is."""
+    inside = Path(path).is_relative_to(folder)
+    return Path(path).relative_to(folder).as_posix() if inside else str(path)
+
+
 def relative_path(path: str | Path, root: Path) -> str:
     """With forward slashes. It is absolute if it is on another of Windows' drives than `root`."""
     try:
@@ -92,7 +107,7 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         yield draft
         if folder.exists():
             folder.rmdir()  # Windows replaces no folder, even an empty one
-        draft.replace(folder)
+        replace_file(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -84,6 +85,16 @@ def overlaid(first: Document, *others: Document) -> Document:
     """The first document, with the keys that each of the others states. Later ones win."""
     stated = {key: getattr(layer, key) for layer in others for key in layer.model_fields_set}
     return first.model_copy(update=stated)
+
+
+def names(given: str | Sequence[str] | None) -> list[str] | None:
+    """The items of an option such as `--rows a,b`, which from Python may be a list."""
+    if given is None:
+        return None
+    items = given.split(",") if isinstance(given, str) else given
+    if not (stripped := [item.strip() for item in items if item.strip()]):
+        raise InputError("a list of names is empty. Give names with commas between, as in a,b.")
+    return stripped
 
 
 def from_options(kind: type[Document], **options: Any) -> Document:

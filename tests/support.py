@@ -111,3 +111,9 @@ YOLO_ROWS = _distinct_yolo_rows()
 
 # Arguments of `repro run` for a run that takes a second or two.
 QUICK = ("--smoke", "--set", "imgsz=64", "--set", "epochs=2")
+
+
+def count_gflops(network, imgsz=640):
+    from repro.models.counting import count_flops
+
+    return count_flops(network, imgsz).gflops

@@ -11,10 +11,13 @@ import torch
 from nbclient import NotebookClient
 
 from repro.api import load, predict, score
+from repro.devices.guest import as_guest
+from repro.devices.tuning import configure_torch
 from repro.errors import InputError
 from repro.results.store import Store
 from repro.workspace import BUNDLED
 from tests.checkpoints import saved, stock_model
+from tests.cuda.card import CUDA
 from tests.support import write
 
 RECIPE = {
@@ -93,11 +96,40 @@ def test_report_writes_what_the_command_does_and_names_its_figures(form, study, 
 
 def test_no_call_changes_the_process(study, monkeypatch):
     monkeypatch.delattr("repro.devices.tuning.tune_malloc")
-    threads = torch.get_num_threads()
-    study.run(rows="baseline", seeds=1, threads=threads + 1)
+    threads, random_state = torch.get_num_threads(), torch.get_rng_state()
+    study.run(rows="baseline", seeds=np.arange(1), threads=threads + 1)
     study.results(split="train", columns="gflops_fused")
     predict("mine", IMAGES)
     assert torch.get_num_threads() == threads
+    assert torch.get_rng_state().equal(random_state)
+
+
+@pytest.mark.parametrize("new_name", [False, True])
+def test_a_notebooks_tf32_is_put_back_by_either_name(new_name, card):
+    matmul = torch.backends.cuda.matmul
+    try:
+        if new_name:
+            matmul.fp32_precision = "tf32"
+        else:
+            torch.set_float32_matmul_precision("medium")
+        with as_guest():
+            configure_torch(CUDA)
+            assert matmul.fp32_precision == "ieee"
+        assert matmul.fp32_precision == "tf32"
+        assert new_name or torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_values_can_be_given_as_python_has_them(study, home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home / "me"))
+    predict("mine", Path(IMAGES), out="~/found", device="cpu")
+    assert (home / "me/found/predictions.json").exists()
+    assert len(study.results(columns="ap50, ap", half=False, slice=False)) == 2
+    study.run(rows="baseline, mine", seeds=[np.int64(4)], changes={"assigner": 2023})
+    write(home / "sub/other.py", "")
+    mine = load({"root": "sub", "rows": {"a": {"loss": "other.py:f"}}}).recipe.rows["a"]
+    assert mine.loss.box == f"{home}/sub/other.py:f"
 
 
 @pytest.mark.parametrize(
@@ -110,7 +142,10 @@ def test_no_call_changes_the_process(study, monkeypatch):
         (lambda study: score("mine", spilt="val"), "Did you mean 'split'"),
         (lambda study: score("mine", plot="a.gif"), ".png or .pdf"),
         (lambda study: predict("mine", IMAGES, min_score=2), "--min-score"),
-        (lambda study: load({"rows": {"a": {"model": {"nek": "pan"}}}}), "Did you mean 'neck'"),
+        (
+            lambda study: load({"rows": {"a": {"model": {"nek": "pan"}}}}),
+            "^recipe, rows.a.model: .*Did you mean 'neck'",
+        ),
         (lambda study: load({"rows": {"a": print}}), "only text, numbers"),
     ],
 )

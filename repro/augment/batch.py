@@ -16,5 +16,5 @@ class Labels(NamedTuple):
 
 
 class Batch(NamedTuple):
-    images: Tensor  # (images, 3, height, width): RGB in [0, 1], channels last, on the device
+    images: Tensor  # (images, 3, height, width): RGB in [0, 1], in the device's `memory_format`
     labels: Labels

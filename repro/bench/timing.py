@@ -126,7 +126,8 @@ def _wait_for_peak_bytes(child: subprocess.Popen[bytes]) -> int:
                 parent = psutil.Process(child.pid)
                 family = (parent, *parent.children(recursive=True))
                 peak = max(peak, *(process.memory_info().rss for process in family))
-            time.sleep(0.05)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.05)
         return peak
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)  # tells Popen that it has been reaped

@@ -68,7 +68,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 when work failed, 2 for bad input, and 130 when stopped."""
     limit_openmp_spin()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale with no ✓ must not stop a report
-        sys.stdout.reconfigure(errors="replace")
+        is_piped_on_windows = sys.platform == "win32" and not sys.stdout.isatty()
+        sys.stdout.reconfigure(encoding="utf-8" if is_piped_on_windows else None, errors="replace")
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="repro")

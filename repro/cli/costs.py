@@ -6,16 +6,17 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from repro.cli.options import Batch, Device, Half, Json, Modules, print_json
+from repro.devices.names import one_device
 from repro.errors import InputError, refuse, unknown
+from repro.files import shortened
 from repro.recipes import catalog
 from repro.recipes.model_requests import ModelOptions, is_model_file
 from repro.recipes.recipe import Recipe
 from repro.report import audits
 from repro.report.layers import layer_notes, layer_sheet
-from repro.report.sources import short_path, source
+from repro.report.sources import source
 from repro.report.terminal import say, show
 from repro.results.latencies import Stopwatch
-from repro.runner.execute import one_device
 from repro.schema import from_options
 from repro.workspace import workspace
 
@@ -118,7 +119,7 @@ def show_layers(
     if as_json:
         print_json(network)
         return
-    say(f"{short_path(chosen[0], Path.cwd())}, row {chosen[2]}" if chosen else wanted, "bold")
+    say(f"{shortened(chosen[0], Path.cwd())}, row {chosen[2]}" if chosen else wanted, "bold")
     origin = source(network)
     say(f"{origin[0].upper()}{origin[1:]}\n")
     show(layer_sheet(network))

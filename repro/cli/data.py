@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from repro.cli.options import Json, names, print_json
+from repro.cli.options import Json, print_json
 from repro.data.dataset import Dataset
 from repro.data.export import ExportFormat
 from repro.data.export import export as export_dataset
@@ -18,6 +18,7 @@ from repro.errors import InputError
 from repro.progress import notice
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
+from repro.schema import names
 from repro.workspace import workspace
 
 app = typer.Typer(

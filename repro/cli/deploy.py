@@ -16,11 +16,11 @@ from repro.cli.options import (
 )
 from repro.data.library import open_dataset
 from repro.data.source_guard import outside_sources
+from repro.devices.names import one_device
 from repro.errors import InputError, refuse
 from repro.files import is_taken
 from repro.progress import counted, notice
 from repro.report.terminal import say
-from repro.runner.execute import one_device
 from repro.schema import from_options
 from repro.workspace import workspace
 

@@ -8,14 +8,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from repro.bench.choices import NETWORKS, PARTS
-from repro.cli.options import Device, Json, Modules, names, print_json
+from repro.cli.options import Device, Json, Modules, print_json
 from repro.data.library import SMOKE, open_dataset
+from repro.devices.names import one_device
 from repro.errors import WorkError
 from repro.recipes.model_requests import check_imgsz
 from repro.report.layout import Column, Sheet
 from repro.report.terminal import say, show
 from repro.results.records import StepChoice
-from repro.runner.execute import one_device
+from repro.schema import names
 from repro.workspace import CACHE_VARIABLE, workspace
 
 _ON_REQUEST = [name for name, part in PARTS.items() if not part.by_default]

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from repro.errors import InputError
 from repro.results.records import Checkpoint, StepChoice
 from repro.scoring.protocols import PROTOCOLS
 
@@ -56,12 +55,3 @@ Protocol = Annotated[
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
-
-
-def names(text: str | None) -> list[str] | None:
-    """The items of an option such as `--rows a,b`."""
-    if text is None:
-        return None
-    if not (items := [item.strip() for item in text.split(",") if item.strip()]):
-        raise InputError("a list of names is empty. Give names with commas between, as in a,b.")
-    return items

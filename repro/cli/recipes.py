@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument
 
 from repro.cli.options import Json, print_json
+from repro.files import shortened
 from repro.recipes import catalog
 from repro.recipes.changes import assignments, map_paths
 from repro.recipes.recipe import Recipe, Row
 from repro.report.imported import as_recipe
 from repro.report.layout import Column, Sheet
-from repro.report.sources import short_path
 from repro.report.terminal import say, show
 from repro.results.imported import readable_tables
 from repro.workspace import workspace
@@ -74,11 +74,11 @@ def list_recipes(
 
 def _described(design: Recipe | Row, folder: Path) -> str:
     """With its files as the recipe in this folder names them."""
-    changes = map_paths(design.stated(), lambda _, path: short_path(path, folder))
+    changes = map_paths(design.stated(), lambda _, path: shortened(path, folder))
     keys = assignments(changes | {"evaluation": design.evaluation.model_dump(exclude_unset=True)})
     keys |= design.model_dump(include={"match_gflops"}, exclude_none=True)
     if isinstance(design, Row) and design.files:
-        keys[design.origin] = ",".join(short_path(file, folder) for file in design.files)
+        keys[design.origin] = ",".join(shortened(file, folder) for file in design.files)
     return " ".join(f"{key}={value}" for key, value in keys.items())
 
 

@@ -15,7 +15,6 @@ from repro.cli.options import (
     NmsIou,
     Protocol,
     Slice,
-    names,
 )
 from repro.errors import InputError, WorkError
 from repro.progress import notice
@@ -27,6 +26,7 @@ from repro.report.terminal import show_report
 from repro.report.verdicts import Analysis, unsupported
 from repro.results.imported import import_runs
 from repro.results.records import Checkpoint
+from repro.schema import names
 from repro.workspace import workspace
 
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from repro.cli.options import Json, Step, names, print_json
+from repro.cli.options import Json, Step, print_json
+from repro.devices.names import parse_devices
 from repro.errors import InputError, WorkError
 from repro.progress import duration, notice
 from repro.recipes import catalog
@@ -16,10 +17,11 @@ from repro.recipes.recipe import Conditions
 from repro.report.layout import Column, Sheet
 from repro.report.run_list import show_runs
 from repro.report.terminal import say, show, show_tables
-from repro.runner.execute import Worker, execute, parse_devices, unfinished, workers_for
+from repro.runner.execute import Worker, execute, unfinished, workers_for
 from repro.runner.plan import Job, fetched_only, plan, register
 from repro.runner.slurm import Resources, sbatch_options, submit
 from repro.runner.status import job_entry
+from repro.schema import names
 from repro.workspace import workspace
 
 
@@ -88,6 +90,8 @@ def run(
     conditions = Conditions(smoke=smoke, changes=parse_assignments(changes or []))
     if executor == "local" and (partition or memory or sbatch):
         raise InputError("--partition, --memory and --sbatch go with --executor slurm.")
+    if executor == "local" and not gpus and devices != ["cpu"]:
+        raise InputError("--gpus goes with --executor slurm. Here, pass --device cpu.")
     flags = sbatch_options(sbatch or [])
     if "all" in recipes and not (smoke or dataset):
         loaded = fetched_only(home, loaded, catalog.find([one for one in recipes if one != "all"]))

@@ -28,7 +28,7 @@ class _Status(NamedTuple):
     @property
     def is_settled(self) -> bool:
         """A Slurm job that was pre-empted is interrupted for a while, and then goes on."""
-        return all(entry["state"] in ("done", "failed", "imported") for entry in self.entries)
+        return all(entry["state"] in ("done", "failed") for entry in self.entries)
 
 
 def status(

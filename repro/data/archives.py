@@ -1,6 +1,7 @@
 """Unpacking zip archives atomically, with guards against path traversal and zip bombs."""
 
 import shutil
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,15 @@ from pathlib import Path, PureWindowsPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from repro.errors import InputError
-from repro.files import NOT_DATA, atomic_folder, digest, is_os_junk, remove_drafts, require_space
+from repro.files import (
+    NOT_DATA,
+    atomic_folder,
+    digest,
+    is_os_junk,
+    is_zip,
+    remove_drafts,
+    require_space,
+)
 from repro.progress import track
 
 UNPACKED = "unpacked"  # in a dataset's folder
@@ -17,6 +26,7 @@ MAX_MEMBERS = 2_000_000
 MAX_EXPANSION = 200  # images hardly compress, and labels about ten times
 _ALWAYS_ALLOWED_BYTES = 2**28
 _ENCRYPTED_FLAG = 1
+_NOT_ON_WINDOWS = set('<>:"|?*')  # and there `a/D:x` would lead to another drive
 
 AskPassword = Callable[[Path], str]
 
@@ -26,7 +36,7 @@ def unpack_if_zip(path: Path, folder: Path, ask_password: AskPassword | None = N
     path = path.expanduser().resolve()
     if not path.exists():
         raise InputError(f"there is no {path}.")
-    if path.is_dir() or path.suffix.lower() != ".zip":
+    if not is_zip(path):
         return str(path)
     try:
         with ZipFile(path) as archive:
@@ -51,7 +61,7 @@ def naming_the_zip(copy: Path, archive: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if archive.suffix.lower() != ".zip" or not archive.is_file():
+        if not is_zip(archive):
             raise
         raise InputError(str(error).replace(str(copy), str(archive))) from None
 
@@ -69,6 +79,11 @@ def checked_members(archive: ZipFile, limit: int) -> list[ZipInfo]:
                 f"{archive.filename} is refused: '{member.filename}' leads outside the archive."
             )
         if not member.is_dir() and not any(map(is_os_junk, name.parts)):
+            if sys.platform == "win32" and set(member.filename) & _NOT_ON_WINDOWS:
+                raise InputError(
+                    f"{archive.filename} holds '{member.filename}', which cannot name a file on "
+                    "Windows. Unpack it yourself and pass the folder."
+                )
             members.append(member)
     unpacked_bytes = sum(member.file_size for member in members)
     zip_bytes = Path(str(archive.filename)).stat().st_size

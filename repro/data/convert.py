@@ -98,7 +98,10 @@ def _split(
     label = class_map[np.concatenate([sample.label for sample in samples])]
     kind = np.concatenate([sample.kind for sample in samples]).astype(np.int8)
     kind[(label < 0) & (kind != Kind.REGION)] = Kind.OTHER
-    categories = dict(zip(parsed.category_ids or [], parsed.classes, strict=False))
+    categories = dict(zip(parsed.category_ids or [], names, strict=False))
+    if categories:  # a manifest may list a class that the source has no category for
+        absent = [name for name in classes if name not in categories.values()]
+        categories |= dict(enumerate(absent, max(categories) + 1))
     ids_by_name = {name: category_id for category_id, name in reversed(categories.items())}
     return Split(
         name=source.part,

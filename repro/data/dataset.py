@@ -97,7 +97,7 @@ class Dataset:
         """Load a split's labels."""
         entry, path = self.entry(name), self.labels_path(name)
         try:
-            with np.load(path) as stored:
+            with path.open("rb") as file, np.load(file) as stored:
                 fields = {key: stored[key] for key in ARRAYS}
                 fields |= {key: stored[key].tolist() for key in LISTS}
         except (BadZipFile, EOFError, KeyError, ValueError):

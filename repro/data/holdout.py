@@ -32,7 +32,9 @@ def also_in(split: Split, others: Iterable[Split]) -> Array:
 
 
 def drawn(split: Split, draw: Draw) -> Split:
-    return split.select(np.sort(_shuffled(split, draw)[draw.start : draw.stop]))
+    order, without = _shuffled(split, draw), set(draw.without)
+    order = order[[split.checksums[index] not in without for index in order]]
+    return split.select(np.sort(order[draw.start : draw.stop]))
 
 
 def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
@@ -52,7 +54,9 @@ def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
         for name, split in judging.items()
         if name != "val" and set(split.checksums) != set(pool.checksums)
     }
-    pool = pool.select(np.flatnonzero(~also_in(pool, tests.values())))
+    in_tests = also_in(pool, tests.values())
+    without = sorted({pool.checksums[index] for index in np.flatnonzero(in_tests)})
+    pool = pool.select(np.flatnonzero(~in_tests))
 
     seed, num_val = holdout.seed, max(round(holdout.fraction * len(pool)), 1)
     photos = {_photo(stem) for stem in pool.stems if _ROBOFLOW_COPY in stem}
@@ -64,8 +68,8 @@ def plan_holdout(splits: dict[str, Split], holdout: Holdout) -> HoldoutPlan:
         raise InputError("--holdout needs at least two photos that are not in a test split.")
     cut = min(cuts, key=lambda cut: abs(cut - num_val))
     draws = {
-        "train": Draw(seed=seed, start=cut, by_photo=by_photo),
-        "val": Draw(seed=seed, stop=cut, by_photo=by_photo),
+        "train": Draw(seed=seed, start=cut, by_photo=by_photo, without=without),
+        "val": Draw(seed=seed, stop=cut, by_photo=by_photo, without=without),
     }
     return HoldoutPlan(pool, draws, [pool_name, *(name for name in judging if name not in tests)])
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from repro.data.manifest import Manifest, manifests
 from repro.data.watch import stamp
+from repro.files import is_zip
 from repro.schema import Record
 
 
@@ -17,6 +18,7 @@ class Draw(Record):
     start: int = 0
     stop: int | None = None
     by_photo: bool = False  # the copies of one photo are shuffled as one
+    without: list[str] = Field(default_factory=list)  # checksums of images that are never drawn
 
 
 class Holdout(Record):
@@ -36,8 +38,7 @@ class Packed(Record):
     def at(cls, path: Path) -> "Packed | None":
         """As it is now, if it is a zip and is there."""
         path = path.expanduser().resolve()
-        is_zip = path.is_file() and path.suffix.lower() == ".zip"
-        return cls(path=str(path), stamp=stamp(path, ["."], [])) if is_zip else None
+        return cls(path=str(path), stamp=stamp(path, ["."], [])) if is_zip(path) else None
 
 
 class Source(Record):

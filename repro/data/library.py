@@ -45,12 +45,19 @@ def dataset_classes(home: Path, name: str) -> list[str]:
     return manifest.classes if (manifest := find_manifest(home, name)) else []
 
 
+def dataset_val(home: Path, name: str) -> str:
+    """The name of the split that it is scored on, as far as that is known here."""
+    if name in dataset_names(home):
+        return Dataset.read(dataset_folder(home, name)).default_split
+    return manifest.val if (manifest := find_manifest(home, name)) else "val"
+
+
 def open_dataset(home: Path, name: str, subsets: tuple[str, ...] = ()) -> Dataset:
     """Open a dataset, made again first if its source or its parent has changed.
 
     `subsets` are those that are being drawn from it.
     """
-    if name in subsets:
+    if name.casefold() in map(str.casefold, subsets):  # one folder, on Windows and macOS
         raise InputError(f"{name} cannot be a subset of itself. Give the subset another name.")
     if name.lower().endswith((".yaml", ".yml")) or Path(name).name != name:
         raise InputError(

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from itertools import product
 from pathlib import Path
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from repro.data.index import Draw, Holdout, Index, Packed, Source
 from repro.data.library import SourceGoneError
 from repro.data.readers.base import ParsedSource
 from repro.data.readers.layouts import read_layout
+from repro.data.split import Split
 from repro.data.storage import fingerprint, save
 from repro.data.watch import Stamped
 from repro.errors import InputError
@@ -70,12 +72,21 @@ def read_again(dataset: Dataset) -> Dataset:
     if gone := [name for name, source in sources.items() if not (folder / source.path).exists()]:
         return _follow_move(dataset, sources, gone)
     if index.origin != "own" or index.parent:
-        return save(folder, index, convert(folder, sources, known_classes=index.classes))
+        splits = convert(folder, sources, known_classes=index.classes)
+        return save(folder, index, splits, _parents_leaks(dataset))
     source = next(iter(sources.values())).model_copy(update={"draws": []})
     root = folder / source.path
     with naming_the_zip(root, Path(source.packed.path) if source.packed else root):
         parsed = read_layout(root, source.layout, source.classes)
         return save_own(folder, source, parsed, index.held_out, index.classes)
+
+
+def _parents_leaks(subset: Dataset) -> list[Split]:
+    """Once its parent is gone, only a subset's own record says what was in the parent's test."""
+    index = subset.index
+    if not (index.parent and index.leaks and is_zipfile(subset.labels_path(index.train))):
+        return []
+    return [subset.split(index.train).select(np.array(index.leaks, int))]
 
 
 def _with_draw(whole: Converted, draw: Draw) -> Converted:
@@ -105,7 +116,7 @@ def _follow_move(dataset: Dataset, sources: dict[str, Source], gone: list[str]) 
         }
         splits = convert(folder, sources, known_classes=index.classes)
         if all(fingerprint(splits[name].split) == index.fingerprints[name] for name in gone):
-            return save(folder, index, splits)
+            return save(folder, index, splits, _parents_leaks(dataset))
     advice = f"say where it is now: {add_command(dataset, 'PATH')}"
     if index.parent:
         advice = f"add {index.parent} again, which it is a subset of"

@@ -1,6 +1,5 @@
 """Keeping what commands write out of the datasets' sources, where it would be read as data."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from repro.data.dataset import Dataset
 from repro.data.library import dataset_folder, dataset_names
 from repro.errors import InputError
-from repro.files import NOT_DATA
+from repro.files import NOT_DATA, joined
 
 
 @contextmanager
@@ -60,5 +59,5 @@ def _sources(home: Path) -> Iterator[tuple[str, Path, set[Path]]]:
             dataset = Dataset.read(dataset_folder(home, name))
             for split, entry in dataset.index.splits.items():
                 root = dataset.folder / dataset.source(split).path
-                read = {Path(os.path.normpath(root / path)).resolve() for path in entry.watched}
+                read = {joined(root, path).resolve() for path in entry.watched}
                 yield name, root.resolve(), read

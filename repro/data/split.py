@@ -1,6 +1,5 @@
 """The in-memory form of a labelled split, whatever format it was read from."""
 
-import os
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from repro.arrays import Array
 from repro.boxes import xywh_to_xyxy
 from repro.errors import InputError
+from repro.files import joined
 
 
 def is_test(split: str | None) -> bool:
@@ -54,7 +54,7 @@ class Split:
 
     def path(self, index: int) -> Path:
         # Normalised, because the root may be a file, such as a data.yaml.
-        return Path(os.path.normpath(self.root / self.files[index]))
+        return joined(self.root, self.files[index])
 
     def select(self, chosen: Array) -> "Split":
         """The images with these sorted indices. The caller gives the result a fingerprint."""

@@ -33,8 +33,6 @@ def transfer(url: str, path: Path, size: int | None, title: str) -> None:
         def advance(received: int, _: int | None) -> None:
             nonlocal furthest, failures
             if size and received > size:
-                for part in parts_of(path):
-                    part.unlink()
                 raise MirrorError(f"it sent more than the {size:,} bytes expected")
             if received > furthest:
                 furthest, failures = received, 0
@@ -44,6 +42,10 @@ def transfer(url: str, path: Path, size: int | None, title: str) -> None:
         while not path.exists():
             try:
                 _attempt(url, path, size, advance)
+            except MirrorError:  # only now is the part closed, as Windows needs
+                for part in parts_of(path):
+                    part.unlink()
+                raise
             except (gdown.DownloadError, requests.RequestException) as error:
                 if failures == MAX_RETRIES or not _is_transient(error):
                     raise MirrorError(_explain(error)) from None

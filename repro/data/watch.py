@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-from repro.files import digest, is_os_junk, relative_path
+from repro.files import digest, is_os_junk, joined, relative_path
 
 INDEX = "dataset.json"  # ours, and among the source's files if the two share a folder
 CONVERTED = "converted"  # the folder beside it, with the splits' arrays
@@ -51,9 +51,9 @@ class Watch:
 def stamp(root: Path, watched: list[str], searched: list[str]) -> str:
     """Today's stamp of what `Watch.relative_to` gave."""
     watch = Watch()
-    watch.files(*(Path(os.path.normpath(root / name)) for name in watched))
+    watch.files(*(joined(root, name) for name in watched))
     for name in searched:
-        watch.folder(Path(os.path.normpath(root / name)))
+        watch.folder(joined(root, name))
     return watch.relative_to(root).stamp
 
 
@@ -61,7 +61,7 @@ def first_release_stamp(root: Path, watched: list[str]) -> str:
     """As in an index that release 0.1.0 wrote."""
     listings = []
     for name in watched:
-        path = Path(os.path.normpath(root / name))
+        path = joined(root, name)
         if path.is_dir():
             files = [(entry.name, entry.stat()) for entry in _entries(path) if entry.is_file()]
         else:

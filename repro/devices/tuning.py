@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -18,10 +18,12 @@ Module = TypeVar("Module", bound=nn.Module)
 def configure_torch(device: torch.device, threads: int | None = None) -> None:
     """Set the process up for a device. In another program's, only what can be undone is done."""
     if cleanup := guest_cleanup.get():
-        cleanup.enter_context(_torch_settings_restored())
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     if threads:
         torch.set_num_threads(threads)
     if device.type == "cuda":
+        if cleanup:
+            cleanup.enter_context(_cuda_settings_restored())
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
         # From Ampere on, "float32" convolutions are otherwise TF32, with float16's 10-bit mantissa.
@@ -32,17 +34,19 @@ def configure_torch(device: torch.device, threads: int | None = None) -> None:
 
 
 @contextmanager
-def _torch_settings_restored() -> Iterator[None]:
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before, threads = (
-        (cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32),
-        torch.get_num_threads(),
-    )
-    try:
+def _cuda_settings_restored() -> Iterator[None]:
+    """TF32 has old names and new, and torch refuses to read an old one that a new overruled."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:  # which runs these from last to first
+        undo.callback(torch.cuda.set_device, torch.cuda.current_device())
+        undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        for kind in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+            undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         yield
-    finally:
-        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
-        torch.set_num_threads(threads)
 
 
 @contextmanager

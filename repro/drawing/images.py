@@ -27,6 +27,7 @@ _CLASS_COLOURS = (
     (255, 190, 190),
 )
 _LINE_HEIGHT = 28
+_GAP = 6  # between the images of a grid
 _SHORTEST_LINE = 12  # characters
 
 
@@ -95,17 +96,17 @@ def resize_long_side(image: Array, side: int) -> tuple[Array, float]:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA), gain
 
 
-def image_grid(images: list[Array], columns: int, gap: int = 6) -> Array:
+def image_grid(images: list[Array], columns: int) -> Array:
     """A grid of images on a white background."""
-    width = max(image.shape[1] for image in images) + gap
+    width = max(image.shape[1] for image in images) + _GAP
     rows = []
     for start in range(0, len(images), columns):
         row_images = images[start : start + columns]
-        row = np.full((max(map(len, row_images)) + gap, columns * width, 3), 255, np.uint8)
+        row = np.full((max(map(len, row_images)) + _GAP, columns * width, 3), 255, np.uint8)
         for column, image in enumerate(row_images):
             row[: len(image), column * width : column * width + image.shape[1]] = image
         rows.append(row)
-    return np.vstack(rows)[:-gap, :-gap]
+    return np.vstack(rows)[:-_GAP, :-_GAP]
 
 
 def encoded(image: Array, suffix: str) -> bytes:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from repro.arrays import Array
 from repro.data.cache import scale_image
@@ -15,6 +14,7 @@ from repro.devices.tuning import memory_format, move_module
 from repro.inference.letterbox import letterbox, letterbox_sizes
 from repro.inference.reparameterize import reparameterized
 from repro.models.heads import run_head
+from repro.models.tensors import OnFunction
 from repro.models.yolo import YoloNetwork
 
 _HOTTEST_PERCENTILE = 99.8  # so that one cell does not leave all else cold
@@ -49,7 +49,7 @@ class HeatMapper:
 
     def _heat(self, images: Tensor) -> Tensor:
         maps = [x.detach().requires_grad_() for x in self.network.features(images)]
-        with _NoDetaching():
+        with OnFunction(_without_detaching):
             # Clones, since a head may write into its inputs.
             branches = run_head(self.network.head, [x.clone() for x in maps]).branches
         class_logits = branches[-1].class_logits
@@ -63,10 +63,6 @@ class HeatMapper:
         return torch.cat(resized).sum(dim=(0, 1))
 
 
-class _NoDetaching(TorchFunctionMode):
+def _without_detaching(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """A one-to-one branch detaches its inputs, which would leave them no gradient."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return args[0] if func is Tensor.detach else func(*args, **kwargs or {})
+    return args[0] if function is Tensor.detach else function(*args, **kwargs)

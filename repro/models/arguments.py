@@ -64,6 +64,7 @@ def lineage(name: str, module: Any) -> list[str]:
 
 def stock_rule(name: str, module: Any) -> Rule | None:
     """That of the nearest stock module, by name, so that a user's copy of one counts too."""
+    name = name.removeprefix("torch.") if name.startswith("torch.nn.") else name
     if name in _AS_WRITTEN and module.__module__.startswith("ultralytics."):
         return ""
     if name in STOCK_RULES or "." not in name:

@@ -30,11 +30,6 @@ def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def count_gflops(network: nn.Module, imgsz: int = GFLOPS_IMGSZ) -> float:
-    """The figure that thop gives for one full-size image."""
-    return count_flops(network, imgsz).gflops
-
-
 def count_flops(
     network: nn.Module, imgsz: int = GFLOPS_IMGSZ, observer: Observer = lambda *_: nullcontext()
 ) -> Flops:

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from thop.profile import functional_hooks, register_hooks, zero_ops
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from repro.models.tensors import OnFunction
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # By the position of the left operand, whose last axis is summed over.
@@ -92,19 +93,8 @@ class FlopCounter:
         return output
 
 
-class OnFunction(TorchFunctionMode):
-    """Hands each of torch's Python functions to `run`, with its arguments."""
-
-    def __init__(self, run: Callable[[Any, Any, Any], Any]) -> None:
-        super().__init__()
-        self.run = run
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.run(func, args, kwargs or {})
-
-
 class _OnOperator(TorchDispatchMode):
-    """The same for the operators that they come down to."""
+    """As `OnFunction`, for the operators that those functions come down to."""
 
     def __init__(self, run: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

@@ -36,8 +36,10 @@ from repro.models.layer_network import (
     store_output,
 )
 from repro.models.stock import SPPF, Conv, Detect
+from repro.models.tensors import tensors_in
 from repro.models.yolo import initialise
-from repro.plugins.loading import PACKAGE_PREFIX, loaded_names, users_error
+from repro.plugins.blame import PACKAGE_PREFIX, users_error
+from repro.plugins.loading import loaded_names
 from repro.progress import notice_once
 from repro.recipes.layer_list import Layer, refuse_other_tasks
 from repro.recipes.run_spec import RunSpec
@@ -161,13 +163,13 @@ class _Builder:
         if not any(type(part).__module__.startswith(PACKAGE_PREFIX) for part in module.modules()):
             self._require_room(_shapes_only(module, inputs))
         output = module(inputs)
-        if not _tensors(output):
+        if not tensors_in(output):
             raise RuleError("it gives no tensor.")
         self._require_room(output)
         store_output(self.outputs, self.built[-1], output)
 
     def _require_room(self, output: Any) -> None:
-        maps = _tensors([output, self.outputs])
+        maps = tensors_in([output, self.outputs])
         if sum(math.prod(x.shape[1:]) for x in maps) > MAX_MAP_VALUES:
             raise RuleError(
                 f"with its {shape_text(output)}, the maps of a {PROBE_SIZE}-pixel image pass the "
@@ -204,10 +206,6 @@ class _Builder:
         # As in ultralytics, a subclass of batch norm keeps its own constants.
         initialise(network, [norm for norm in network.modules() if type(norm) is nn.BatchNorm2d])
         return network.train()
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def _shapes_only(module: nn.Module, inputs: Any) -> Any:

@@ -31,6 +31,7 @@ def _isolated_import() -> Iterator[None]:
     """
     environment, torch_save, image_open = dict(os.environ), torch.save, Image.open
     threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
+    cv2_io = cv2.imread, cv2.imwrite, cv2.imshow  # which it replaces on Windows
     config_dir = tempfile.mkdtemp(prefix="repro-ultralytics-")
     atexit.register(shutil.rmtree, config_dir, ignore_errors=True)
     # It downloads its fonts, even when told that it is offline, unless it finds files here.
@@ -52,6 +53,7 @@ def _isolated_import() -> Iterator[None]:
         os.environ.update(environment)
         torch.save, Image.open = torch_save, image_open
         cv2.setNumThreads(cv2_threads)
+        cv2.imread, cv2.imwrite, cv2.imshow = cv2_io
 
 
 def ultralytics_attribute(name: str) -> Any:

@@ -53,7 +53,6 @@ class Pickled:
     arguments: tuple[Any, ...]
     state: dict[Any, Any]  # its attributes
     entries: dict[Any, Any]  # if it is a mapping
-    members: list[Any]  # if it is a list
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         if cls.origin.startswith("dill"):  # which gets at some classes through calls
@@ -62,7 +61,7 @@ class Pickled:
             if cls.name == "_create_type":
                 return _stand_in("__main__", arguments[1])
         self = super().__new__(cls)
-        self.arguments, self.state, self.entries, self.members = arguments, {}, {}, []
+        self.arguments, self.state, self.entries = arguments, {}, {}
         return self
 
     def __call__(self, *arguments: Any) -> "Pickled":
@@ -76,10 +75,10 @@ class Pickled:
         self.entries[key] = value
 
     def extend(self, members: list[Any]) -> None:
-        self.members.extend(members)
+        """The unpickler calls this if the object is a list. Nothing needs its members."""
 
     def append(self, member: Any) -> None:
-        self.members.append(member)
+        """As `extend`."""
 
 
 def entries(value: Any) -> dict[Any, Any]:

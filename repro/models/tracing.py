@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from repro.models.flop_counter import FlopCounter, OnFunction, takes_hooks
+from repro.models.flop_counter import FlopCounter, takes_hooks
+from repro.models.tensors import OnFunction, tensors_in
 
 IMAGE = -1  # in place of a step's index
 
@@ -82,18 +82,16 @@ class Tracer:
         return output
 
     def _marks(self, values: Any) -> list[int]:
-        marks = (mark for x in _tensors(values) for mark in self._sources.get(x, ()))
+        marks = (mark for x in tensors_in(values) for mark in self._sources.get(x, ()))
         return list(dict.fromkeys(marks))
 
     def _mark(self, values: Any, marks: list[int]) -> None:
-        for tensor in _tensors(values):
+        for tensor in tensors_in(values):
             self._sources[tensor] = marks
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def _shapes(values: Any) -> list[list[int]]:
     """Without the batch of one image. Lists of boxes have no such axis."""
-    return [list(x.shape[1:] if x.ndim > 2 and len(x) == 1 else x.shape) for x in _tensors(values)]
+    return [
+        list(x.shape[1:] if x.ndim > 2 and len(x) == 1 else x.shape) for x in tensors_in(values)
+    ]

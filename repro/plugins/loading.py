@@ -5,14 +5,10 @@ have their `helper.py`, and neither hides a module that is installed.
 """
 
 import builtins
-import inspect
 import linecache
-import re
 import sys
-import traceback
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -23,11 +19,10 @@ from typing import Any
 
 from repro.errors import InputError, unknown
 from repro.files import digest
+from repro.plugins.blame import PACKAGE_PREFIX, blame
 from repro.plugins.patches import patches_of, undo_patches
 from repro.plugins.source import LIBRARIES, PluginFile, module_name
 from repro.progress import notice
-
-PACKAGE_PREFIX = "repro_plugin_"
 
 _modules: dict[str, ModuleType] = {}  # by `DIGEST.py`
 
@@ -64,31 +59,6 @@ def loaded_piece(reference: str) -> Any:
     if name not in public:
         raise InputError(f"{module.__file__}: {unknown('name', name, public)}")
     return getattr(module, name)
-
-
-def where_defined(plugin: PluginFile, piece: Any) -> str:
-    """The user's file and line. A piece that comes from a library has only the file."""
-    with suppress(OSError, TypeError):
-        if (path := inspect.getfile(piece)) in plugin.paths:
-            return f"{path}, line {inspect.getsourcelines(piece)[1]}"
-    return plugin.path
-
-
-def blame(plugin: PluginFile, error: Exception, otherwise: str | None = None) -> InputError:
-    """An error in the user's terms: at the last line of their files that ran, if any did."""
-    return InputError(users_error([plugin], error, otherwise or plugin.path))
-
-
-def users_error(plugins: Iterable[PluginFile], error: Exception, otherwise: str = "") -> str:
-    """The text of `blame`. It has no place in it if none of their code ran and none is given."""
-    paths = {path for plugin in plugins for path in plugin.paths}
-    frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    if isinstance(error, SyntaxError):
-        frames.append((error.filename or "", error.lineno))
-    locations = [f"{path}, line {line}" for path, line in frames if path in paths]
-    location = locations[-1] if locations else otherwise
-    message = re.sub(rf"{PACKAGE_PREFIX}\w+\.", "", str(error))
-    return ": ".join(filter(None, [location, type(error).__name__, message]))
 
 
 def _top_module(plugin: PluginFile) -> str:

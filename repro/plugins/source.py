@@ -101,8 +101,17 @@ def _files_run_by(target: Dotted, folder: Path) -> Iterator[str]:
     """As Python has it: each package on the way runs, and a package hides a module of its name."""
     for depth in range(1, len(target) + 1):
         stem = "/".join(target[:depth])
-        if (folder / stem / "__init__.py").is_file():
+        if _is_file_as_spelt(folder, f"{stem}/__init__.py"):
             yield f"{stem}/__init__.py"
-        elif (folder / f"{stem}.py").is_file():
+        elif _is_file_as_spelt(folder, f"{stem}.py"):
             yield f"{stem}.py"
             return
+
+
+def _is_file_as_spelt(folder: Path, name: str) -> bool:
+    """An import heeds case, even on a disk that does not."""
+    path = folder / name
+    steps = [path, *path.parents][: name.count("/") + 1]
+    return path.is_file() and all(
+        step.name in {x.name for x in step.parent.iterdir()} for step in steps
+    )

@@ -6,7 +6,14 @@ from copy import deepcopy
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic_core.core_schema import no_info_after_validator_function
 
 from repro.errors import unknown
@@ -234,7 +241,7 @@ class Settings(RecipePart):
     imgsz: int = Field(640, ge=MIN_IMGSZ, le=MAX_IMGSZ, multiple_of=32)
     batch: int = Field(16, ge=1, le=4096)
     nominal_batch: int = Field(64, ge=1)
-    assigner: Literal["2023", "widened"] = "2023"
+    assigner: Annotated[Literal["2023", "widened"], BeforeValidator(str)] = "2023"
     amp: bool = True
     init: str | None = None  # weights to start from: imagenet, a run's id, a file, or yolov8n.pt
 

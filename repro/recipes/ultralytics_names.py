@@ -6,6 +6,7 @@ _OURS = {
     "cos_lr": "schedule: cosine",
     "data": "dataset",
     "dfl": "loss.dfl_gain",
+    "iou": "evaluation.nms_iou",
     "model": "model.config",
     "nbs": "nominal_batch",
     "pretrained": "init",
@@ -37,7 +38,7 @@ _NEEDLESS = {
 _NOT_OFFERED = (
     *("degrees", "shear", "perspective", "bgr", "cutmix", "copy_paste", "copy_paste_mode"),
     *("auto_augment", "erasing", "multi_scale", "rect", "freeze", "dropout", "single_cls"),
-    *("label_smoothing", "cls_pw", "time", "conf", "iou", "max_det"),
+    *("label_smoothing", "cls_pw", "time", "conf", "max_det"),
 )
 
 

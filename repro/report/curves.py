@@ -147,11 +147,12 @@ def _over_epochs(
     """Draw each row's mean and range over its seeds, which can stop at different epochs."""
     entries = {}
     for label, style, histories in _histories(table):
-        values = np.full((len(histories), max(map(len, histories))), np.nan)
+        last = max((epoch.epoch for history in histories for epoch in history), default=0)
+        values = np.full((len(histories), last + 1), np.nan)  # a log may lack some epochs
         for by_epoch, history in zip(values, histories, strict=True):
-            by_epoch[: len(history)] = list(map(value_of, history))
+            by_epoch[[epoch.epoch for epoch in history]] = list(map(value_of, history))
         if len(known := np.flatnonzero(~np.isnan(values).all(axis=0))):
-            epochs, values = known + 1, values[:, known]
+            epochs, values = known, values[:, known]
             band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
             axes.fill_between(epochs, *band, color=style["color"], alpha=0.12, linewidth=0)
             marked: dict[str, Any] = {"markevery": max(len(epochs) // 5, 1), "markersize": 3}

@@ -33,9 +33,8 @@ def departures(recipe: Recipe, conditions: Conditions, data: DataUsed) -> list[s
     return causes
 
 
-def evaluation_departures(table: Table) -> list[str]:
+def evaluation_departures(table: Table, val: str) -> list[str]:
     """Such as `evaluated with split=test-dev`, where a command's options overrule the recipe."""
-    val = table.data.val if table.data else "val"
     changed = {}
     for row in (row for row in table.rows if row.name in table.recipe.rows):
         own = {"split": val, "imgsz": row.design.get("imgsz")}

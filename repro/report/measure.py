@@ -1,17 +1,18 @@
 """Filling a table's rows with figures: those that are stored, and those still to be evaluated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from repro.data.library import dataset_val
 from repro.data.split import is_test
 from repro.errors import InputError
 from repro.recipes.metrics import AITOD_SIZES, COCO_SIZES, GFLOPS_IMGSZ, metric_of
 from repro.report.departures import evaluation_departures
 from repro.report.imported import with_logs
 from repro.report.options import ReportOptions
-from repro.report.table import Lack, Measurement, Table, TableRow
+from repro.report.table import Lack, Measurement, Table, TableRow, shown_checkpoint
 from repro.results.evaluations import ERRORS, TINY, Evaluated
 from repro.results.imported import read_seeds
 from repro.runner.evaluate import DeferredError, Evaluator
@@ -35,10 +36,15 @@ class Measurer:
         table = replace(table, view=view, with_errors=self.options.errors)
         if table.imported:
             return table
-        departures = table.departures + evaluation_departures(table)
+        if _has_logs_of_test(table):
+            table = replace(table, checkpoint=shown_checkpoint(self.options.checkpoint, True))
+        departures = table.departures + evaluation_departures(table, self._val(table))
         table = replace(table, rows=[self._row(table, row) for row in table.rows])
         table = self._with_latencies(self._with_logs(table))
         return replace(table, departures=departures) if table.has_work else table
+
+    def _val(self, table: Table) -> str:
+        return table.data.val if table.data else dataset_val(self.evaluator.home, table.dataset)
 
     def _row(self, table: Table, row: TableRow) -> TableRow:
         if cause := self._cannot_apply(table, row):
@@ -61,7 +67,7 @@ class Measurer:
         if table.dataset != table.recipe.files_dataset:
             return f"its {row.origin} are of {table.recipe.files_dataset}."
         stated = table.recipe.evaluation_of(row.name)
-        val = table.data.val if table.data else "val"
+        val = self._val(table)
         if (row.evaluation.split or val) != (stated.split or val):
             return f"its {row.origin} are of {stated.split or val}."
         if row.evaluation.inference != stated.inference:
@@ -88,7 +94,8 @@ class Measurer:
     def _with_costs(self, table: Table, row: TableRow) -> TableRow:
         first = row.runs[0]
         assert first.evaluated
-        imgsz = GFLOPS_IMGSZ if _is_scaled_down(table) else first.evaluated.imgsz
+        is_scaled_down = row.origin == "trained" and _is_scaled_down(table)
+        imgsz = GFLOPS_IMGSZ if is_scaled_down else first.evaluated.imgsz
         assert imgsz
         costs: dict[str, float | None] = {}
         if result := first.result:
@@ -160,6 +167,15 @@ def first_subject(home: Path, table: Table, row: TableRow) -> Subject:
     return subject_of(home, table, row, ids.index(first.id) if ids else first.seed)
 
 
+def _has_logs_of_test(table: Table) -> bool:
+    """If so, the test split chose their best epoch."""
+    for name, row in table.recipe.rows.items():
+        with suppress(InputError):  # the row will say so
+            if row.logs and is_test(read_seeds([Path(row.logs[0])], name)[0].arguments.split):
+                return True
+    return False
+
+
 def _files(table: Table, row: TableRow) -> list[str]:
     return table.recipe.rows[row.name].files if row.origin in ("weights", "predictions") else []
 
@@ -182,6 +198,7 @@ def _is_scaled_down(table: Table) -> bool:
     written = {recipe.design(row).settings.imgsz for row in recipe.trained_rows}
     return (
         len(trained_at) == 1
+        and trained_at != written
         and written == {GFLOPS_IMGSZ}
         and not any(row.evaluation.imgsz for row in table.rows)
     )

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self, get_args
 
+from repro.devices.names import one_device
 from repro.errors import InputError, WorkError, unknown
 from repro.recipes.evaluation import Evaluation
 from repro.recipes.metrics import AITOD_SIZES, COCO_SIZES, EACH_CLASS, View, metric_of
 from repro.report.table import Table
 from repro.results.latencies import Stopwatch
 from repro.results.records import Checkpoint
-from repro.runner.execute import one_device
 from repro.schema import Strict, from_options
 from repro.scoring.protocols import known_protocol
 
@@ -40,6 +40,8 @@ class ReportOptions:
         own = [one.name for one in fields(cls) if one.name not in parts]
         known = [*own, *(key for kind in parts.values() for key in kind.model_fields)]
         given = {key: value for key, value in given.items() if value is not None}
+        if given.get("half") is False:
+            del given["half"]
         if strange := [key for key in given if key not in known]:
             raise InputError(unknown("option", strange[0], known))
         if given.get("checkpoint", "best") not in get_args(Checkpoint):
@@ -54,7 +56,7 @@ class ReportOptions:
     def beyond_logs(self) -> str:
         """Those that need predictions or weights, as the user gave them."""
         given = [name for name in ("protocol", "earlier", "errors") if getattr(self, name)]
-        return _flags([*given, *sorted(self.evaluation.model_fields_set)])
+        return _flags([*given, *sorted(self.evaluation.model_dump(exclude_defaults=True))])
 
 
 def refuse_what_did_nothing(tables: list[Table], options: ReportOptions) -> None:
@@ -73,6 +75,10 @@ def refuse_what_did_nothing(tables: list[Table], options: ReportOptions) -> None
         return
     if options.errors and not any(row.errors for row in measured):
         raise InputError("--errors needs predictions, and these rows are logs.")
+    if options.protocol and all(row.origin == "logs" for row in measured):
+        raise InputError("--protocol needs predictions, and these rows are logs.")
+    for table in tables:
+        _refuse_unknown_classes(table)
     columns = options.view.columns or []
     for key in [options.view.metric, *columns]:
         # Of several bands of sizes, one may well have no objects.
@@ -93,6 +99,16 @@ def require_evaluated(tables: list[Table]) -> None:
     ]
     if faults:
         raise WorkError(f"not every row could be evaluated:{''.join(faults)}")
+
+
+def _refuse_unknown_classes(table: Table) -> None:
+    """In the recipe's own `report`. On several datasets, a class need not be in each."""
+    stated = table.recipe.report
+    if table.classes and not table.shared_conditions and table.dataset in table.recipe.datasets:
+        for key in [stated.metric, *(stated.columns or [])]:
+            if (name := key.partition(":")[2]) not in ("", EACH_CLASS, *table.classes):
+                problem = unknown("class", name, table.classes)
+                raise InputError(f"{table.short_name}, report: {problem}")
 
 
 def _refuse_column(key: str, classes: list[str]) -> None:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from repro.drawing.plots import COLOURS, HEIGHT, legend, panels, plot, series_style
 from repro.recipes.metrics import metric_of
-from repro.report import captions, curves, error_plots
+from repro.report import captions, curves, error_plots, method
 from repro.report.curves import UNJOINED, series
 from repro.report.gain_columns import NOT_AT_LAST
 from repro.report.gains import Gains
@@ -49,6 +49,7 @@ def draw_plots(analysis: Analysis, stem: Path, suffix: str) -> Figures:
     bars = ["Bars are the standard deviation over seeds."] if has_bars else []
     for cost in _costs(table):
         says = [f"{title} against {metric_of(cost).title}.", *bars, *setting]
+        says += method.latency(table) if cost == "latency" else method.costs(table)
         add("cost" if cost.startswith("gflops") else cost, says, partial(_cost, table, cost))
     if len(table.classes) > 1:
         height = _height(len(table.classes) * max(len(table.measured) / 5, 1))

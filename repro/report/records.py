@@ -33,7 +33,8 @@ def epoch_records(tables: list[Table]) -> list[dict[str, Any]]:
 
 
 def _epochs(table: Table, row: TableRow) -> list[dict[str, Any]]:
-    runs = [(run.id, run.seed, True, run.history()) for run in row.runs]
+    runs = [(run.id, run.seed, True, run.history()) for run in row.runs if row.origin == "logs"]
+    runs += [(run.id, run.spec.seed, True, run.history) for run in row.folders]
     runs += [(run.id, run.seed, False, run.history) for run in row.unfinished]
     setting = {"dataset": table.data and table.dataset, "smoke": table.smoke}
     return [
@@ -86,7 +87,7 @@ def _record(analysis: Analysis, row: TableRow) -> dict[str, Any]:
         "split": row.split or row.evaluation.split or (data and data.val),
         "caveat": "; ".join(dict.fromkeys(filter(None, caveats))) or None,
         "outdated": row.outdated,
-        "protocol": table.protocol,
+        "protocol": "as logged" if row.origin == "logs" else table.protocol,
         "checkpoint": table.checkpoint,
         "smoke": table.smoke,
         "imported": table.imported,

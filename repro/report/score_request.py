@@ -1,18 +1,17 @@
 """What `repro score` is asked for, and the detections and labels that this comes to."""
 
 from pathlib import Path
-from shlex import quote
 
 from repro.data.dataset import Dataset
 from repro.data.library import open_dataset
 from repro.data.split import Split, is_test
+from repro.devices.names import one_device
 from repro.errors import InputError, refuse
 from repro.progress import notice
 from repro.report.scorecard import Scorecard
 from repro.report.table import shown_checkpoint
-from repro.runner.execute import one_device
 from repro.runner.models import ModelRequest, names_a_checkpoint
-from repro.runner.trained import DEFAULT_DATASET, TrainedRun
+from repro.runner.trained import DEFAULT_DATASET, TrainedRun, require_labels
 from repro.scoring.caveats import coverage_caveat
 from repro.scoring.detections import Detections
 from repro.scoring.protocols import known_protocol
@@ -48,7 +47,7 @@ class ScoreRequest(ModelRequest, Reading):
         data = open_dataset(home, self.dataset or model.default_dataset)
         gt = data.split(self.split or data.default_split)
         caveats = model.check(home, data, gt)
-        _require_labels(data, gt, name)
+        require_labels(data, gt, name)
         if isinstance(model, TrainedRun):
             chose_the_best = gt.name == model.data.val and is_test(gt.name)
             model.epoch = shown_checkpoint(self.checkpoint, chose_the_best)
@@ -63,7 +62,7 @@ class ScoreRequest(ModelRequest, Reading):
         refuse("with a model, not with result files.", **given)
         data = open_dataset(home, self.dataset or DEFAULT_DATASET)
         gt = data.split(self.split or data.default_split)
-        _require_labels(data, gt, "RUN")
+        require_labels(data, gt)
         detections = read_results(path, gt, self)
         return data, gt, detections, [coverage_caveat(detections, gt)]
 
@@ -74,12 +73,3 @@ def _names_a_run(path: Path) -> bool:
     if path.suffix.lower() in (".json", ".zip") or len(path.parts) > 1:
         raise InputError(f"there is no {path}.")
     return True
-
-
-def _require_labels(data: Dataset, split: Split, run: str) -> None:
-    if not split.labelled:
-        raise InputError(
-            f"the {split.name} split of {data.name} has no labels to score against. Write a run's "
-            f"predictions for its evaluation server with: repro export {quote(run)} --dataset "
-            f"{quote(data.name)} --split {quote(split.name)} --format visdrone --out submission.zip"
-        )

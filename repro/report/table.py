@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -219,7 +219,9 @@ class Table:
         """The row that this one's gain is measured from."""
         if view.against == "baseline":
             return None if row is self.baseline else self.baseline
-        return next((first for first, second in pairwise(self.rows) if second is row), None)
+        before = takewhile(lambda other: other is not row, self.rows)
+        present = [other for other in before if other.name in self.recipe.rows]  # not `--earlier`
+        return present[-1] if present else None
 
     @property
     def chose_epoch_here(self) -> bool:

@@ -102,9 +102,16 @@ def _told_apart(folders: list[RunFolder]) -> list[str]:
     ]
     keys = dict.fromkeys(key for one in described for key in one)
     differing = [key for key in keys if len({repr(one.get(key)) for one in described}) > 1]
+
+    def shown(key: str, one: dict[str, object]) -> str:
+        """A file goes by its name, if that is enough."""
+        values = {str(other.get(key)) for other in described}
+        names_differ = len({Path(value).name for value in values}) == len(values)
+        return Path(str(one.get(key))).name if names_differ else str(one.get(key))
+
     return [
         f"{folder.id} (seed {folder.run.spec.seed}"
-        + "".join(f", {key}={Path(str(one.get(key))).name}" for key in differing)
+        + "".join(f", {key}={shown(key, one)}" for key in differing)
         + ")"
         for folder, one in zip(folders, described, strict=True)
     ]

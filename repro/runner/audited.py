@@ -14,8 +14,9 @@ from repro.devices.choose import CPU
 from repro.errors import InputError
 from repro.inference.reparameterize import reparameterized
 from repro.models.counting import Flops, Observer, count_flops, count_parameters
+from repro.plugins.blame import users_error
 from repro.plugins.check import check_plugins
-from repro.plugins.loading import load_plugins, users_error
+from repro.plugins.loading import load_plugins
 from repro.progress import notice
 from repro.recipes.design import MAX_IMGSZ, MIN_IMGSZ
 from repro.recipes.metrics import GFLOPS_IMGSZ

@@ -16,8 +16,9 @@ from repro.models.checkpoint_file import SavedModule, read_checkpoint
 from repro.models.heads import run_head
 from repro.models.layer_builder import PROBE_SIZE
 from repro.models.layer_network import LayerNetwork
+from repro.plugins.blame import PACKAGE_PREFIX
 from repro.plugins.check import check_head_decoding
-from repro.plugins.loading import PACKAGE_PREFIX, load_plugins
+from repro.plugins.loading import load_plugins
 from repro.progress import counted, notice
 from repro.recipes.design import Settings
 from repro.recipes.layer_list import Layer, LayerList, parse_layer_list, refuse_other_tasks

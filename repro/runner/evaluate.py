@@ -22,7 +22,7 @@ from repro.results.evaluations import (
     read_if_sound,
 )
 from repro.runner.subjects import ModelSubject, RunSubject, Subject
-from repro.runner.trained import trained_on
+from repro.runner.trained import require_labels, trained_on
 from repro.schema import write_stored
 from repro.scoring.detections import Detections
 from repro.scoring.errors import find_errors
@@ -94,11 +94,7 @@ class Evaluator:
     def labelled_split(self, dataset: str, name: str | None) -> tuple[Dataset, Split]:
         data = self._present.open(dataset) or open_dataset(self.home, dataset)
         split = data.split(name or data.default_split)
-        if not split.labelled:
-            raise InputError(
-                f"the {split.name} split of {data.name} has no labels. `repro export` writes "
-                "predictions for its evaluation server."
-            )
+        require_labels(data, split)
         return data, split
 
     def _as_in_training(

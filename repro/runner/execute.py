@@ -1,8 +1,7 @@
-"""Where runs are carried out: in this process, in a process for each device, or through Slurm."""
+"""Carrying out runs on this machine: in this process, or in a process for each worker."""
 
 import multiprocessing
 import os
-import re
 import signal
 import sys
 import threading
@@ -18,24 +17,6 @@ from repro.results.records import StepChoice
 from repro.results.run_folder import RunFolder
 
 _TINY_IMGSZ, _EPOCHS_THAT_REPAY_A_START, _MAX_SPREAD = 128, 48, 8
-
-
-def parse_devices(text: str) -> list[str]:
-    """`auto`, `cpu` or GPU numbers, with commas between. One named twice gets two workers."""
-    devices = []
-    for name in text.lower().split(","):
-        name = {"cuda": "0"}.get(name.strip(), name.strip().removeprefix("cuda:"))
-        if not re.fullmatch(r"auto|cpu|[0-9]+", name):
-            raise InputError(f"--device {text}: give auto, cpu, a GPU's number, or a list: 0,1,2.")
-        devices.append(name)
-    return devices
-
-
-def one_device(text: str) -> str:
-    first, *others = parse_devices(text)
-    if others:
-        raise InputError(f"--device {text}: this command uses one device.")
-    return first
 
 
 @dataclass(frozen=True)

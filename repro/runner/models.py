@@ -1,17 +1,17 @@
 """The trained model that a command names, and predicting with it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from repro.data.source_guard import outside_sources
+from repro.devices.names import one_device
 from repro.errors import refuse
 from repro.recipes.evaluation import Inference
 from repro.recipes.model_requests import is_checkpoint
 from repro.results.records import Checkpoint
 from repro.results.store import Store
-from repro.runner.execute import one_device
 from repro.runner.predict import fresh_folder, media_in, predict_media
 from repro.runner.trained import TrainedCheckpoint, TrainedModel, TrainedRun, UnfinishedRun
 
@@ -29,7 +29,7 @@ class ModelRequest(Inference):
 
     checkpoint: Checkpoint | None = None
     modules: Path | None = None
-    device: str = "auto"
+    device: Annotated[str, BeforeValidator(str)] = "auto"
 
     def open(self, home: Path, name: str, numbering: str | None = None) -> TrainedModel:
         if names_a_checkpoint(home, name):
@@ -58,7 +58,7 @@ class PredictRequest(ModelRequest):
         if self.heatmap:
             refuse("without --heatmap, which is of the whole image.", slice=self.slice)
         model, media, device = self.open(home, name), media_in(sources), one_device(self.device)
-        out = self.out or fresh_folder(home / "predictions", model.name)
+        out = self.out.expanduser() if self.out else fresh_folder(home / "predictions", model.name)
         with outside_sources(home, out):
             heat = model.heat_function(device, self.min_score) if self.heatmap else None
             detect = model.detect_function(device, self.min_score)

@@ -10,6 +10,7 @@ from repro.data.dataset import DataUsed
 from repro.data.library import SMOKE, MissingDatasetError, dataset_names, open_dataset
 from repro.data.manifest import Manifest
 from repro.errors import InputError, first_few, unknown
+from repro.files import shortened
 from repro.progress import notice
 from repro.recipes.catalog import Recipes
 from repro.recipes.changes import merge_changes, unread_keys
@@ -95,7 +96,7 @@ def plan(
             specs.setdefault(spec.id, spec)
             requests[spec.id].append(
                 Request(
-                    recipe=_stored_name(name, home),
+                    recipe=shortened(name, home),
                     row=row,
                     conditions=conditions.relative_to(home),
                     data=data,
@@ -185,12 +186,6 @@ def _warn_of_unread_changes(recipes: Recipes, conditions: Conditions) -> None:
         unread |= set.intersection(*(set(design.stray_arguments(shared)) for design in designs))
         if unread:
             notice(f"No row of {name} reads {', '.join(sorted(unread))}.", "yellow")
-
-
-def _stored_name(recipe: str, home: Path) -> str:
-    """A recipe file in the workspace is recorded by its path from there."""
-    path = Path(recipe)
-    return path.relative_to(home).as_posix() if path.is_relative_to(home) else recipe
 
 
 def _as_published(name: str, manifest: Manifest) -> DataUsed:

@@ -9,7 +9,7 @@ from repro.data.dataset import Dataset
 from repro.data.readers.base import walk_folders
 from repro.data.split import Split
 from repro.errors import InputError
-from repro.files import digest, is_os_junk
+from repro.files import digest, is_os_junk, shortened
 from repro.recipes.evaluation import Inference
 from repro.recipes.run_spec import file_digest
 from repro.results.evaluations import Cost, Evaluated, evaluations_in
@@ -113,7 +113,7 @@ class _FileSubject(Subject):
 
     def __init__(self, home: Path, path: Path, read_with: list[str | None]) -> None:
         self.path, self.id = path, path.name
-        self.file = path.relative_to(home).as_posix() if path.is_relative_to(home) else str(path)
+        self.file = shortened(path, home)
         folders = home / "results" / "evaluated"
         if path.exists():
             self.source = digest([_content_digest(path), *read_with])

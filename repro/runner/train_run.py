@@ -1,7 +1,7 @@
 """Training one run to its end, from scratch or from its checkpoint, and storing its result."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from repro.data.cache import scaled_images
 from repro.data.library import open_dataset
 from repro.devices.memory import peak_gb
 from repro.errors import WorkError, first_line, is_out_of_memory
-from repro.files import BackgroundWriter, remove_drafts
+from repro.files import BackgroundWriter, remove_drafts, replace_file
 from repro.inference.predictor import MIN_SCORE, stored_max_det
 from repro.models.counting import count_flops, count_parameters
 from repro.progress import notice
@@ -65,7 +65,8 @@ def train_run(
         _train(trainer, folder, on_step, on_epoch)
     _score_and_store(trainer, folder)
     for file in (*folder.resume_files, folder.progress_file, folder.pace_file):
-        file.unlink(missing_ok=True)
+        with suppress(PermissionError):  # on Windows, while `repro status` reads it
+            file.unlink(missing_ok=True)
 
 
 def _train(
@@ -104,7 +105,7 @@ def _resume(trainer: Trainer, folder: RunFolder) -> None:
         try:
             trainer.restore(file)
         except DamagedError as error:
-            file.replace(file.with_suffix(".damaged"))
+            replace_file(file, file.with_suffix(".damaged"))
             notice(folder.log(f"{error} Going back to the state before it."), "yellow")
         else:
             notice(folder.log(f"Resuming {folder.row} after epoch {len(trainer.history)}."))

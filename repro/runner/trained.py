@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING
 
 from repro.data.dataset import Dataset, DataUsed
@@ -259,3 +260,12 @@ class TrainedCheckpoint(TrainedModel):
 
     def _match(self, split: Split) -> ClassMatch:
         return match_classes(str(self.path), self.classes, split, self.numbering)
+
+
+def require_labels(data: Dataset, split: Split, run: str = "RUN") -> None:
+    if not split.labelled:
+        raise InputError(
+            f"the {split.name} split of {data.name} has no labels to score against. Write a run's "
+            f"predictions for its evaluation server with: repro export {quote(run)} --dataset "
+            f"{quote(data.name)} --split {quote(split.name)} --format visdrone --out submission.zip"
+        )

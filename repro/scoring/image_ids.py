@@ -10,6 +10,7 @@ import numpy as np
 
 from repro.arrays import Array
 from repro.data.export import coco_image_ids
+from repro.data.readers.base import IMAGE_SUFFIXES
 from repro.data.split import Split
 from repro.errors import InputError
 from repro.progress import notice
@@ -34,7 +35,10 @@ def by_file_name(names: list[str], split: Split, locate: Callable[[int], str]) -
     lookup: dict[str, int] = {}
     for name in dict.fromkeys(names):
         given = PureWindowsPath(name)
-        if not (indices := by_stem[given.stem] or by_stem[given.name]):
+        stems = [given.stem, given.name]
+        if given.suffix.lower() not in IMAGE_SUFFIXES:  # then the dot may be the stem's own
+            stems.reverse()
+        if not (indices := by_stem[stems[0]] or by_stem[stems[1]]):
             raise InputError(f"{_no_image(names, lookup, split, locate)}.")
         if len(indices) > 1:
             indices = [

@@ -28,7 +28,7 @@ def read_results(path: Path, split: Split, reading: Reading) -> Detections:
     from repro.scoring import coco_results, text_results
 
     if path.suffix.lower() == ".json":
-        annotations = Path(reading.annotations) if reading.annotations else None
+        annotations = Path(reading.annotations).expanduser() if reading.annotations else None
         return coco_results.read(
             path, split, reading.category_base, reading.numbering, annotations, reading.image_ids
         )

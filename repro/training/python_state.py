@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repro.plugins.loading import PACKAGE_PREFIX
+from repro.plugins.blame import PACKAGE_PREFIX
 from repro.plugins.source import LIBRARIES
 
 _PLAIN_VALUES = (int, float, str, np.ndarray, np.generic)

@@ -23,6 +23,7 @@ from tests.cli.test_commands import commands
         ("run table6 --set learning_rate=0.1", "That is `lr0` here"),
         ("run table6 --set batch_size=8", "That is `batch` here"),
         ("run table6 --set optimizer=SGD", "`nesterov` here"),
+        ("run table6 --smoke --gpus 0", "--device cpu"),
         ("status --watch --json", "without --json"),
     ],
 )

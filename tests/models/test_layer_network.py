@@ -396,3 +396,8 @@ def test_a_p6_network_pads_an_image_whose_maps_would_not_line_up(smoke):
     ]
     torch.testing.assert_close(*losses)
     assert detector.size_multiple == 64
+
+
+@pytest.mark.parametrize("name", ["nn.BatchNorm2d", "torch.nn.BatchNorm2d"])
+def test_a_layer_of_torchs_has_its_rule_by_either_name(name, tmp_path):
+    assert network_of(tmp_path, model_yaml(f"[-1, 1, {name}, []]")).model[3].num_features == 32

@@ -7,14 +7,14 @@ from torch import nn
 from repro.detectors.build import build_detector
 from repro.devices.cpu.norm import BatchNorm
 from repro.inference.reparameterize import reparameterized
-from repro.models.counting import count_gflops, count_parameters
+from repro.models.counting import count_parameters
 from repro.models.dbb import DiverseBranchBlock
 from repro.models.fusion import NormalisedSum
 from repro.models.nodes import GSConv
 from repro.models.yolo import YOLOv8
 from repro.recipes import catalog, choices
 from repro.recipes.design import ModelSpec
-from tests.support import YOLO_ROWS, design, with_trained_statistics
+from tests.support import YOLO_ROWS, count_gflops, design, with_trained_statistics
 
 # Parameters and GFLOPs with ten classes, unfused and fused, from an independent count.
 COUNTS = {

@@ -5,7 +5,7 @@ import torch
 
 from repro.detectors.build import build_detector
 from repro.inference.reparameterize import reparameterized
-from repro.models.counting import count_gflops, count_parameters
+from repro.models.counting import count_parameters
 from repro.models.stock import ultralytics_attribute
 from tests.oracle import (
     as_ultralytics_input,
@@ -15,7 +15,7 @@ from tests.oracle import (
     ultralytics_network,
     with_calibrated_norms,
 )
-from tests.support import design, with_trained_statistics
+from tests.support import count_gflops, design, with_trained_statistics
 
 FAMILIES = [
     *("yolov5n", "yolov5n-p6", "yolov8n", "yolov8n-p2", "yolov8n-p6", "yolov8n-ghost"),

@@ -149,3 +149,18 @@ def test_the_starter_runs_and_is_never_written_over(repro, home):
     assert "under ultralytics-8.4" in table
     assert catalog.load(recipe).design("yolo11n").settings.assigner == "widened"
     assert "exists already" in repro("new", "my idea", status=2).err
+
+
+def test_a_box_loss_is_told_which_pairs_are_matched(home):
+    source = "def loss(boxes):\n    return iou(boxes) * boxes.matched * 2 + 0 * {}"
+    check(home, "loss", source.format("boxes.matched.sum()"), name="loss")
+    with pytest.raises(InputError, match="NaN"):
+        check(home, "loss", source.format("(1 / boxes.matched)"), name="loss")
+
+
+def test_a_backbones_node_is_built_as_the_backbone_builds_it(home):
+    source = BLOCK.replace("channels", "c1, c2, repeats, shortcut")
+    residual = source.format("self.conv = Conv(c1, c2)", "return x + self.conv(x)")
+    check(home, "backbone_node", residual)
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        check(home, "backbone_node", source.format("1 / (not shortcut)", "return x"))

@@ -7,17 +7,20 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from repro.api import load
 from repro.data.readers import visdrone
+from repro.report import curves
+from repro.report.collect import Collector
 from repro.runner.trained import TrainedModel, load_detector
 from tests.checkpoints import saved
 from tests.oracle import ultralytics_network
 from tests.report.conftest import RECIPE
-from tests.report.test_controls import report
+from tests.report.test_controls import finish, planned, report
 from tests.report.test_formats import compiles
-from tests.results.logs import lines, stock_run
+from tests.results.logs import imported, lines, stock_run
 from tests.support import write
 
 
@@ -164,6 +167,47 @@ def test_files_of_one_split_are_not_shown_as_another(mixed, repro):
     assert (theirs["split"], theirs["seeds"]) == ("test", 1)
     assert (boxes["ap50"], boxes["not_evaluated"]) == (None, ["its predictions are of val."])
     assert (logged["ap50"], logged["not_evaluated"]) == (None, ["its logs are of val."])
+
+
+def test_a_checkpoint_is_counted_at_its_own_size_beside_rows_at_640(mixed, repro, home):
+    at_96 = report(repro)[1]["gflops"]
+    rows = "rows: {base: {}, theirs: {weights: best.pt}}"
+    for imgsz in ("640", "96"):
+        finish(planned(home, f"dataset: scenes\n{rows}", f"imgsz={imgsz}"), {"scenes": {"base": 1}})
+    assert {row["gflops"] for row in report(repro) if row["row"] == "theirs"} == {at_96}
+
+
+def test_logs_in_a_recipe_are_shown_as_imported_ones_are(repro, home):
+    stock_run(home / "log", lines(60, 40, epochs=[51, 52]), split="test", epochs=52)
+    write(home / "idea.yaml", "dataset: shwd\nrows: {theirs: {logs: log}}")
+    (row,), (expected,) = report(repro, "--split", "test"), imported(repro, "log")
+    assert (row["ap50"], row["protocol"]) == (expected["ap50"], "as logged") == (40, "as logged")
+    assert "--protocol" in repro("report", "idea.yaml", "--protocol", "coco", status=2).err
+
+    (table,), axes = Collector(home).tables(["idea.yaml"]), Figure().subplots()
+    curves.learning(table, axes)
+    assert axes.lines[0].get_xydata().tolist() == [[51, 60], [52, 40]]
+
+
+def test_a_misspelt_class_in_a_recipe_is_refused(trained, repro, home):
+    write(home / "idea.yaml", f"report: {{metric: 'ap50:cars'}}\n{RECIPE}")
+    assert "Did you mean 'car'" in repro("report", "idea.yaml", status=2).err
+
+
+def test_histories_need_no_evaluation(trained, home):
+    write(home / "idea.yaml", f"evaluation: {{split: test}}\n{RECIPE}")
+    assert load("idea.yaml").histories().epoch.tolist() == list(range(1, 13))
+
+
+def test_an_earlier_version_is_not_the_row_before(study, repro, home):
+    recipe = home / "results/study.yaml"
+    write(recipe, recipe.read_text().replace("{p2: head}", "{p2: node}"))
+    options = ["--earlier", "--against", "previous", "--json"]
+    against = {
+        row["row"]: row["against"] for row in json.loads(repro("report", recipe, *options).out)
+    }
+    assert any("@" in name for name in against)
+    assert against["proposed"] == "p2-head"
 
 
 def test_a_file_that_has_changed_is_evaluated_again(mixed, repro, home):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from repro.data.readers.base import IMAGE_SUFFIXES, ParsedSource, exists
 from repro.errors import InputError
-from repro.files import decode
+from repro.files import decode, joined
 
 _PROBES = 20  # how many paths of a long list are tried, to tell where it starts from
 
@@ -22,7 +22,7 @@ class Anchor(NamedTuple):
         """As in ultralytics, a path is also tried without a leading `../`, which Roboflow adds."""
         entry = _with_slashes(entry).removeprefix(self.prefix)
         spellings = dict.fromkeys([entry, entry.removeprefix("../")])
-        return [Path(os.path.normpath(self.folder / spelling)) for spelling in spellings]
+        return [joined(self.folder, spelling) for spelling in spellings]
 
     def locate(self, entry: str) -> Path:
         """Where a path is, or else where it should be."""

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from repro.models.stock import Conv
-from repro.plugins.loading import PACKAGE_PREFIX
+from repro.plugins.blame import PACKAGE_PREFIX
 
 _MAX_ACCURATE_TERMS = 2**12  # in a sum that torch's own kernel gets right
 

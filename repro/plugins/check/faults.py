@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch import nn
 
 from repro.devices.layout import is_layout_error
+from repro.devices.tuning import Module
+from repro.models.tensors import tensors_in
 from repro.recipes.run_spec import RunSpec
-
-Module = TypeVar("Module", bound=nn.Module)
 
 NOT_FINITE = "gives NaN or infinity."
 NOT_FINITE_IN_AMP = (
@@ -44,10 +43,6 @@ def require(condition: bool, fault: str, tensor_name: str | None = None) -> None
 
 def uses_amp(spec: RunSpec, device: torch.device) -> bool:
     return spec.settings.amp and device.type == "cuda"
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def all_finite(tree: Any) -> bool:

@@ -14,11 +14,12 @@ from repro.inference.letterbox import letterbox_sizes
 from repro.inference.reparameterize import reparameterized
 from repro.models.layer_builder import build_layer_network
 from repro.models.layer_network import LayerNetwork
+from repro.models.tensors import tensors_in
+from repro.plugins.blame import users_error
 from repro.plugins.check import faults
 from repro.plugins.check.faults import CheckError, all_finite, require
 from repro.plugins.check.head import check_head_decoding
 from repro.plugins.check.trace import Trace
-from repro.plugins.loading import users_error
 from repro.recipes.run_spec import RunSpec
 
 _CLASSES = 10
@@ -111,7 +112,7 @@ class _Trial:
         images = self._images(2, self.sizes.training, memory_format(self.device, self.amp))
         with faults.no_new_state(network), trace.watching(network):
             with torch.autocast(self.device.type, enabled=amp):
-                outputs = faults.tensors_in(network.branches(images))
+                outputs = tensors_in(network.branches(images))
             self._require_sound(outputs, images, amp)
             torch.stack([output.float().square().mean() for output in outputs]).sum().backward()
         if amp:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from repro.devices.layout import mark_contiguous_modules
 from repro.devices.tuning import memory_format, move_module
 from repro.errors import InputError, unknown
 from repro.inference.reparameterize import reparameterized
+from repro.plugins.blame import blame, where_defined
 from repro.plugins.check import faults
 from repro.plugins.check.faults import CheckError, all_finite, require
-from repro.plugins.loading import blame, where_defined
 from repro.recipes.run_spec import RunSpec
 
 _STEPS = 100  # of the run that a loss is told that it is in
@@ -120,13 +120,17 @@ def _test_cases(spec: RunSpec, is_class: bool) -> dict[str, _TestCase]:
         output_shapes=lambda _: [(len(gt),)],
         call=lambda piece, boxes: piece(BoxPairs(boxes[0], boxes[1], image_size=(640, 640))),
     )
+
+    def call_with_matches(piece: Any, boxes: list[Tensor]) -> Any:
+        return piece(BoxPairs(boxes[0], boxes[1], (640, 640), matched=boxes[1].any(dim=1)))
+
     logits = torch.linspace(-30, 30, 30).view(2, 5, 3)
     targets = torch.tensor([0, 0, 0.7, 0, 0, 0, 1, 0, 0, 0]).repeat(3).view_as(logits)
     neighbour_channels = 128 if spec.model.neck == "pan" else 64  # BiFPN's levels are all alike
     node = _TestCase((96, 64, 2, False), feature_map(96), lambda _: [(2, 64, 10, 14)])
     return {
         "model.node": node,
-        "model.backbone_node": node,
+        "model.backbone_node": _TestCase((64, 64, 2, True), feature_map(64), node.output_shapes),
         "model.attention": _TestCase((64,), feature_map(64), node.output_shapes),
         "model.fusion": _TestCase(
             given=([neighbour_channels, 64], 64),
@@ -141,7 +145,7 @@ def _test_cases(spec: RunSpec, is_class: bool) -> dict[str, _TestCase]:
                 for index, stride in enumerate((4, 8, 16, 32))
             ],
         ),
-        "loss.box": of_boxes,
+        "loss.box": replace(of_boxes, call=call_with_matches),
         "loss.overlap": of_boxes,
         "loss.classification": _TestCase(
             given=built_from if is_class else ("logits", "targets"),

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from repro.models.layer_network import LayerNetwork, shape_text
-from repro.plugins.check.faults import all_finite, tensors_in
+from repro.models.tensors import tensors_in
+from repro.plugins.check.faults import all_finite
 
 
 class Trace:
