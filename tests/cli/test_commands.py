@@ -187,7 +187,7 @@ def test_rows_that_take_unequal_shares_of_their_weights_are_flagged(trained, rep
     ("module", "arguments", "said"),
     [
         ("onnx", "export bifpn --format onnx --out m.onnx", '"onnx>=1.18" "onnxruntime>=1.22"'),
-        ("sahi", "score bifpn --slice", '"shapely>=2" "tqdm" && pip install --no-deps "sahi'),
+        ("sahi", "score bifpn --slice", '"shapely>=2.0.6" "tqdm" && pip install --no-deps "sahi'),
         ("submitit", "run table6 --smoke --executor slurm", '"submitit>=1.5.4"'),
     ],
 )

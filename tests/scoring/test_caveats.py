@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from repro.data.dataset import Dataset
-from repro.report import plots
+from repro.drawing import plots
 from tests.support import write, write_visdrone
 
 
@@ -29,7 +29,8 @@ def score(repro, home):
 @pytest.fixture
 def titles(monkeypatch):
     drawn = []
-    monkeypatch.setattr(plots, "draw_precision_curves", lambda _, title, path: drawn.append(title))
+    plot = plots.plot
+    monkeypatch.setattr(plots, "plot", lambda path, title: drawn.append(title) or plot(path, title))
     return drawn
 
 

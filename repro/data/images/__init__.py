@@ -68,7 +68,7 @@ def read_image(path: Path) -> Array:
 
 def _decode(content: bytes, flags: int) -> Array:
     # Its log names no file, and has a line for each private tag of a camera's TIFF.
-    getattr(cv2.utils, "logging", cv2).setLogLevel(_LOG_FATAL_ONLY)  # moved after OpenCV 4.11
+    getattr(cv2.utils, "logging", cv2).setLogLevel(_LOG_FATAL_ONLY)  # moved after OpenCV 4.12
     if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
         raise UnidentifiedImageError
     return pixels
