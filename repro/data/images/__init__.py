@@ -21,7 +21,6 @@ from repro.errors import InputError
 
 MAX_PIXELS = 178_956_970  # in a dataset's image; Pillow's limit
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
-_LOG_FATAL_ONLY = 1
 _STRETCH_REVISION = b"stretch 1"  # raise it with the rule, so that caches and runs become stale
 _REMEDY = "Replace it, or remove it with any labels that it has."
 
@@ -68,7 +67,7 @@ def read_image(path: Path) -> Array:
 
 def _decode(content: bytes, flags: int) -> Array:
     # Its log names no file, and has a line for each private tag of a camera's TIFF.
-    getattr(cv2.utils, "logging", cv2).setLogLevel(_LOG_FATAL_ONLY)  # moved after OpenCV 4.12
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_FATAL)
     if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
         raise UnidentifiedImageError
     return pixels
