@@ -85,6 +85,8 @@ class FlopCounter:
     def _run_operator(self, operator: Any, args: Any, kwargs: Any) -> Any:
         name = operator.overloadpacket.__name__
         self.read_values |= name == "nms" or not _READS_VALUES.isdisjoint(operator.tags)
+        if self.shapes_only and self.read_values:
+            raise RuntimeError("a value was read, so the rest of this pass would be wasted")
         if self.shapes_only and name in ("convolution", "deform_conv2d"):
             output = _blank_output(operator, args)
         else:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from repro.data.library import dataset_val
 from repro.data.split import is_test
-from repro.errors import InputError
+from repro.errors import InputError, unknown
 from repro.recipes.metrics import AITOD_SIZES, COCO_SIZES, GFLOPS_IMGSZ, metric_of
 from repro.report.departures import evaluation_departures
 from repro.report.imported import with_logs
@@ -63,7 +63,7 @@ class Measurer:
     def _cannot_apply(self, table: Table, row: TableRow) -> str | None:
         """Predictions and logs are of one split of the recipe's first dataset, as they are."""
         if row.origin not in ("predictions", "logs"):
-            return None
+            return self._lacks_the_split(table, row)
         if table.dataset != table.recipe.files_dataset:
             return f"its {row.origin} are of {table.recipe.files_dataset}."
         stated = table.recipe.evaluation_of(row.name)
@@ -72,6 +72,15 @@ class Measurer:
             return f"its {row.origin} are of {stated.split or val}."
         if row.evaluation.inference != stated.inference:
             return f"its {row.origin} cannot be made again at other settings."
+        return None
+
+    def _lacks_the_split(self, table: Table, row: TableRow) -> str | None:
+        """One `--split` is for all tables, and a smoke table beside a real one has no test."""
+        asked = self.options.evaluation.split
+        if asked and asked == row.evaluation.split and (row.folders or row.origin == "weights"):
+            splits = self.evaluator.splits_of(table.dataset)
+            if splits and asked not in splits:
+                return f"dataset {table.dataset}: {unknown('split', asked, splits)}"
         return None
 
     def _measurement(self, table: Table, row: TableRow, index: int, parts: set[str]) -> Measurement:

@@ -44,8 +44,8 @@ class Scenes:
                 raise InputError(f"--scene-rows: {unknown('row', name, known)}")
         if not any(map(self._rows_of, tables)):
             raise InputError(
-                "--scenes needs rows with predictions, on one split of data that is not stale. "
-                "Logs have none."
+                "--scenes needs finished rows with predictions, which logs lack, on one split of "
+                "data that is not stale."
             )
 
     def draw(self, table: Table, stem: Path) -> Figures:

@@ -32,7 +32,7 @@ class Store:
         groups: dict[str, list[RunFolder]] = defaultdict(list)
         for folder in self._folders():
             try:
-                if skip_unreadable:
+                if skip_unreadable and folder.done:
                     folder.epochs_done()  # which reads the result
                 groups[str(folder.path) if folder.foreign else folder.spec.id].append(folder)
             except InputError as error:

@@ -91,6 +91,11 @@ class Evaluator:
             write_stored(file, cost := subject.cost(imgsz))
         return cost
 
+    def splits_of(self, dataset: str) -> list[str] | None:
+        """None if the dataset is not here."""
+        data = self._present.open(dataset)
+        return list(data.index.splits) if data else None
+
     def labelled_split(self, dataset: str, name: str | None) -> tuple[Dataset, Split]:
         data = self._present.open(dataset) or open_dataset(self.home, dataset)
         split = data.split(name or data.default_split)

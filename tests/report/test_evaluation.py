@@ -21,7 +21,7 @@ from tests.report.conftest import RECIPE
 from tests.report.test_controls import finish, planned, report
 from tests.report.test_formats import compiles
 from tests.results.logs import imported, lines, stock_run
-from tests.support import write
+from tests.support import QUICK, write
 
 
 def scored(repro, *options, model="base"):
@@ -101,6 +101,13 @@ def test_an_evaluation_opens_without_its_data_or_weights(trained, repro, home):
     for file in [*trained.path.glob("*.npz"), *trained.path.glob("*.safetensors")]:
         file.unlink()
     assert report(repro, "--split", "test", "--errors") == before
+
+
+def test_a_smoke_table_with_no_test_split_does_not_fail_the_real_ones(trained, repro):
+    repro("run", "idea.yaml", *QUICK, "--set", "epochs=1")
+    real, smoke = report(repro, "--split", "test")
+    assert (real["split"], real["seeds"], smoke["seeds"]) == ("test", 1, 0)
+    assert "unknown split 'test'" in smoke["not_evaluated"][0]
 
 
 def test_a_damaged_evaluation_is_made_again(trained, repro):
