@@ -5,7 +5,7 @@ from repro.devices import choose
 from repro.devices.choose import CPU, pick_device
 from repro.devices.tuning import configure_torch
 from repro.errors import InputError
-from repro.runner.execute import workers_for
+from repro.runner.execute import Worker, workers_for
 from tests.cuda.card import CUDA
 
 
@@ -39,7 +39,9 @@ def test_a_gpu_that_cannot_be_used_is_reported_with_advice(advice, card, capsys)
         patch.setattr(choose.shutil, "which", lambda name: "/usr/bin/nvidia-smi")
         for target, value in FAULTS[advice].items():
             patch.setattr(target, value)
-        assert [worker.device for worker in workers_for(["auto", "auto"], 1, "auto")] == ["cpu"] * 2
+        assert [worker.device for worker in workers_for(["auto", "auto"], Worker(threads=1))] == [
+            "cpu"
+        ] * 2
         stderr = capsys.readouterr().err
         with pytest.raises(InputError, match="--device 0") as refusal:
             pick_device("0")
@@ -80,7 +82,11 @@ def test_without_an_nvidia_gpu_only_apple_silicon_gets_a_warning(
 
 
 def test_workers_know_how_many_share_their_gpu(card):
-    assert [worker.sharing for worker in workers_for(["0", "auto", "cpu"], 1, "auto")] == [2, 2, 1]
+    assert [worker.sharing for worker in workers_for(["0", "auto", "cpu"], Worker(threads=1))] == [
+        2,
+        2,
+        1,
+    ]
     with pytest.raises(InputError, match="sees 1 GPU here"):
         pick_device("1")
 
