@@ -58,7 +58,7 @@ class ScoreRequest(ModelRequest, Reading):
     def _of_files(self, home: Path, path: Path) -> _Scored:
         if self.slice:
             raise InputError("--slice makes new predictions, and so needs a run or a checkpoint.")
-        given = self.model_dump(include={"checkpoint", "modules", "imgsz", "nms_iou"})
+        given = {key: getattr(self, key) for key in ("checkpoint", "modules", "imgsz", "nms_iou")}
         refuse("with a model, not with result files.", **given)
         data = open_dataset(home, self.dataset or DEFAULT_DATASET)
         gt = data.split(self.split or data.default_split)
