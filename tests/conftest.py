@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -71,8 +72,11 @@ def card():
 
     if not CAN_SIMULATE:
         pytest.skip("the simulated GPU needs Linux, a CUDA build of torch, and no real GPU")
+    # A run on a GPU often collects garbage, which need not go through all that earlier tests left.
+    gc.freeze()
     with simulated_cuda() as simulated:
         yield simulated
+    gc.unfreeze()
 
 
 @pytest.fixture

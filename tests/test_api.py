@@ -97,7 +97,9 @@ def test_report_writes_what_the_command_does_and_names_its_figures(form, study, 
 def test_no_call_changes_the_process(study, monkeypatch):
     monkeypatch.delattr("repro.devices.tuning.tune_malloc")
     threads, random_state = torch.get_num_threads(), torch.get_rng_state()
-    study.run(rows="baseline", seeds=np.arange(1), threads=threads + 1)
+    study.run(
+        rows="baseline", seeds=np.arange(1), threads=threads + 1, changes={"epochs": 1, "batch": 64}
+    )
     study.results(split="train", columns="gflops_fused")
     predict("mine", IMAGES)
     assert torch.get_num_threads() == threads

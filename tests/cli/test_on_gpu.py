@@ -8,7 +8,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from repro.bench import components, selftest
 from repro.devices.timing import time_call
@@ -19,7 +18,7 @@ from repro.training.checkpoint import read_tensors
 from repro.training.step_graph import StepGraph
 from repro.training.stepper import Stepper
 from repro.training.trainer import Trainer
-from tests.runner.processes import outcomes
+from tests.runner.processes import finish, outcomes, start
 from tests.support import write_visdrone
 
 TINY = (
@@ -94,8 +93,8 @@ def test_every_detector_trains_validates_resumes_predicts_and_exports(row, gpu, 
     gpu("export", row, "--format", "coco", "--split", "train", "--out", "train.json")
     assert isinstance(json.loads((home / "train.json").read_text()), list)
     if row == "full":
-        with _disable_current_modes():  # which ONNX's tracer cannot run under. It uses no GPU.
-            gpu("export", row, "--format", "onnx", "--out", "model.onnx")
+        # In another process, since torch's exporter would ask the real driver about this GPU.
+        finish(start(home, "export", row, "--format", "onnx", "--out", home / "model.onnx"))
 
 
 def test_latency_is_timed_on_the_gpu_after_counting_on_the_cpu(gpu, home, monkeypatch):

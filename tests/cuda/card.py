@@ -12,7 +12,6 @@ from functools import cache, partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -72,7 +71,20 @@ class OnCard(torch.Tensor):
 
 
 def tensors_in(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    """This and `tree_map_only` run at every operation, and torch's own are many times slower."""
+    if type(tree) in (tuple, list):
+        return [tensor for part in tree for tensor in tensors_in(part)]
+    if type(tree) is dict:
+        return tensors_in(list(tree.values()))
+    return [tree] if isinstance(tree, torch.Tensor) else []
+
+
+def tree_map_only(kind, function, tree):
+    if type(tree) in (tuple, list):
+        return type(tree)([tree_map_only(kind, function, part) for part in tree])
+    if type(tree) is dict:
+        return {key: tree_map_only(kind, function, part) for key, part in tree.items()}
+    return function(tree) if isinstance(tree, kind) else tree
 
 
 class Card(TorchDispatchMode):

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
-from tests.cuda.card import tensors_in
+from tests.cuda.card import tensors_in, tree_map_only
 
 
 @dataclass(frozen=True)
