@@ -71,12 +71,34 @@ def test_fusing_keeps_the_outputs_and_gives_the_cost_of_ultralytics(name):
     assert count_parameters(fused) == count_parameters(reference.fuse(verbose=False))
 
 
+def pool_alike(network, reference):
+    """Give the reference's max pools our inputs' rounding. Our network must run first.
+
+    A near tie may otherwise round either way, and send its whole gradient to another cell.
+    """
+    inputs = []
+
+    def round_as_ours(pool, arguments):
+        (x,), our_x = arguments, inputs.pop(0)
+        torch.testing.assert_close(our_x, x, rtol=1e-3, atol=1e-3)
+        return x + (our_x - x).detach()
+
+    for model, hook in (
+        (network, lambda pool, arguments: inputs.append(arguments[0].detach())),
+        (reference, round_as_ours),
+    ):
+        for module in model.modules():
+            if isinstance(module, torch.nn.MaxPool2d):
+                module.register_forward_pre_hook(hook)
+
+
 def assert_same_loss_and_gradients(detector, reference, batch):
     detector.network.load_state_dict(reference.state_dict())
     detector.to(memory_format=torch.channels_last)
+    pool_alike(detector.network, reference)
+    terms = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     expected, _ = reference.train()(as_ultralytics_input(batch))
     expected.sum().backward()
-    terms = detector.loss(batch.images, detector.targets(batch.labels, batch.images))
     actual = torch.stack(list(terms.values())) * detector.loss_weight(len(batch.images))
     actual.sum().backward()
     assert (expected > 0).all()
