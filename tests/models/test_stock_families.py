@@ -80,7 +80,7 @@ def pool_alike(network, reference):
 
     def round_as_ours(pool, arguments):
         (x,), our_x = arguments, inputs.pop(0)
-        torch.testing.assert_close(our_x, x, rtol=1e-3, atol=1e-3)
+        assert relative_error({0: our_x}, {0: x.detach()}) < 1e-3
         return x + (our_x - x).detach()
 
     for model, hook in (
